@@ -1,0 +1,91 @@
+"""The convolutional block that every rule fills with weights."""
+
+import math
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from layerwise.settings import Settings
+
+Shape = tuple[int, int, int]
+"""Channels, height and width."""
+
+
+class BlockSpec(Settings):
+    """`width` filters give twice as many channels. The readout sees them averaged over `grid`."""
+
+    channels: PositiveInt
+    width: PositiveInt
+    kernel: PositiveInt
+    stride: PositiveInt = 1
+    pool: PositiveInt = 2
+    grid: tuple[PositiveInt, PositiveInt] = (2, 2)
+    floor: PositiveFloat = 0.1
+
+    @property
+    def patch_size(self) -> int:
+        return self.channels * self.kernel**2
+
+    @property
+    def features(self) -> int:
+        return 2 * self.width * math.prod(self.grid)
+
+    @property
+    def parameters(self) -> int:
+        return self.width * (self.patch_size + 1)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        step = self.stride * self.pool
+        return 2 * self.width, math.ceil(shape[1] / step), math.ceil(shape[2] / step)
+
+    def flops(self, shape: Shape) -> int:
+        """Two for each multiply-add of the convolution, on one input of this shape."""
+        positions = math.ceil(shape[1] / self.stride) * math.ceil(shape[2] / self.stride)
+        return 2 * positions * self.width * self.patch_size
+
+
+class Block(nn.Module):
+    """Convolve, normalise across channels, max-pool and rectify both signs, and centre. Frozen."""
+
+    centre: Tensor
+
+    def __init__(
+        self, spec: BlockSpec, filters: Tensor | None = None, bias: Tensor | None = None, filled: int = 0
+    ) -> None:
+        """`filters` has one row a filter, ordered like a patch: row, column, channel.
+
+        `filled` counts the filters that the rule had to make up from random patches.
+        """
+        super().__init__()
+        self.spec, self.filled = spec, filled
+        filters = torch.zeros(spec.width, spec.patch_size) if filters is None else filters
+        bias = torch.zeros(spec.width) if bias is None else bias
+        self.weight = nn.Parameter(as_kernels(filters.detach().float().contiguous(), spec), False)
+        self.bias = nn.Parameter(bias.detach().float(), False)
+        self.register_buffer("centre", torch.zeros(2 * spec.width, 1, 1))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        responses = F.conv2d(maps, self.weight, self.bias, self.spec.stride, self.spec.kernel // 2)
+        return activate(responses, self.spec) - self.centre
+
+    def features(self, output: Tensor) -> Tensor:
+        """What a readout sees of this block's output."""
+        return F.adaptive_avg_pool2d(output, self.spec.grid).flatten(1)
+
+
+def as_kernels(filters: Tensor, spec: BlockSpec) -> Tensor:
+    """Rows in patch order are already convolution weights in channels-last layout."""
+    return filters.reshape(spec.width, spec.kernel, spec.kernel, spec.channels).permute(0, 3, 1, 2)
+
+
+def activate(responses: Tensor, spec: BlockSpec) -> Tensor:
+    # Channels are last in memory, so in this view the norm reads contiguous runs.
+    responses = responses.permute(0, 2, 3, 1).contiguous()
+    energy = torch.linalg.vector_norm(responses, dim=-1, keepdim=True).square() / spec.width
+    scaled = (responses * (energy + spec.floor).rsqrt()).permute(0, 3, 1, 2)
+    signs = [scaled, -scaled]
+    if spec.pool > 1:
+        signs = [F.max_pool2d(sign, spec.pool, ceil_mode=True) for sign in signs]
+    return torch.cat(signs, 1).relu_()

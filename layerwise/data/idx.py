@@ -1,0 +1,57 @@
+"""IDX files, the format of MNIST, gzipped or not."""
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from layerwise.data.arrays import from_arrays
+from layerwise.data.found import SPLIT_NAMES, TRAIN, Found
+from layerwise.data.limits import check_fits_memory
+from layerwise.errors import UserError
+
+IMAGES = re.compile(r"images[-.]idx[34]-ubyte(\.gz)?$")
+DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def idx_files(folder: Path) -> list[Path]:
+    paths = (path for path in sorted(folder.iterdir()) if path.is_file() and not path.name.startswith("."))
+    # An unpacked file and its archive are one file.
+    return list({re.sub(r"\.idx", "-idx", p.name.removesuffix(".gz")): p for p in paths if IMAGES.search(p.name)}.values())
+
+
+def read_idx_set(paths: list[Path]) -> Found:
+    """Each file of images is paired with the file of labels that has the same prefix."""
+    splits: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    for path in paths:
+        prefix = IMAGES.sub("", path.name)
+        role = next((SPLIT_NAMES[w] for w in re.split(r"[-_.]", prefix.lower()) if w in SPLIT_NAMES), TRAIN)
+        if role in splits:
+            raise UserError(f"{path.parent} has several IDX files of {role} images. Give each set its own folder.")
+        names = [f"{prefix}labels{mark}idx1-ubyte{ending}" for mark in "-." for ending in ("", ".gz")]
+        labels = next((path.with_name(name) for name in names if path.with_name(name).is_file()), None)
+        if labels is None:
+            raise UserError(f"{path} has no labels. Put {names[0]} or {names[1]} beside it.")
+        splits[role] = read_idx(path), read_idx(labels)
+    return from_arrays(splits, str(paths[0].parent))
+
+
+def read_idx(path: Path) -> np.ndarray:
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+            zero, kind, rank = struct.unpack(">HBB", file.read(4))
+            if zero or kind not in DTYPES or not 1 <= rank <= 4:
+                raise OSError("it does not start as an IDX file does")
+            shape, dtype = struct.unpack(f">{rank}I", file.read(4 * rank)), np.dtype(DTYPES[kind])
+            check_fits_memory(path, shape, dtype.itemsize)
+            size = math.prod(shape) * dtype.itemsize
+            content = file.read(size + 1)
+            if len(content) != size:
+                raise OSError(f"it is {'shorter' if len(content) < size else 'longer'} than its header says")
+    except (OSError, EOFError, zlib.error, struct.error) as error:
+        raise UserError(f"cannot read {path}: {error}. Copy or download it again.") from None
+    return np.frombuffer(content, dtype).reshape(shape).astype(dtype.newbyteorder("="))

@@ -1,0 +1,140 @@
+"""`load_data`: pick the reader for a source, then size and split what it finds."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from layerwise.block import Shape
+from layerwise.data.arrays import from_arrays, from_named_arrays, from_torch, read_npz
+from layerwise.data.cifar import cifar_files, read_cifar
+from layerwise.data.dataset import Dataset, Split
+from layerwise.data.folders import read_folders, subfolders
+from layerwise.data.found import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Found, assemble, numbered
+from layerwise.data.idx import IMAGES, idx_files, read_idx_set
+from layerwise.data.images import Wanted, conform
+from layerwise.data.limits import MAX_SIDE
+from layerwise.data.named import NAMES, read_named
+from layerwise.data.tables import TABLE_SUFFIXES, read_tables, table_files
+from layerwise.errors import UserError, unknown_name
+
+ROLES_BY_COUNT = {1: (TRAIN,), 2: (TRAIN, TEST), 3: (TRAIN, VALIDATION, TEST)}
+
+
+def load_data(
+    source: Any = "sample",
+    labels: Any = None,
+    *,
+    train_size: int | None = None,
+    validation_size: int | None = None,
+    test_size: int | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    photo_side: int = 64,
+    skip_unreadable: bool = False,
+    seed: int = 0,
+) -> Dataset:
+    """Read a name, a path, arrays or a torch Dataset. `docs/data.md` lists the layouts.
+
+    `train_size` images are fitted on, and validation images come on top. Without an `image_size`,
+    picture files larger than `photo_side` squared are shrunk to that area, and arrays keep their size.
+    """
+    if any(size is not None and size < 1 for size in (train_size, validation_size, test_size)):
+        raise UserError("the sizes of the training, validation and test splits must be at least 1.")
+    if isinstance(source, Dataset):
+        if image_size is not None:
+            raise UserError("these images are already loaded. Give image_size to the first load_data call.")
+        data = source.resplit(seed, train_size, validation_size) if train_size or validation_size else source
+        return data.with_test_size(test_size)
+    size = (image_size, image_size) if isinstance(image_size, int) else image_size
+    wanted = Wanted(size, side=photo_side, skip_unreadable=skip_unreadable)
+    name, found = _read(source if labels is None else (source, labels), wanted)
+    return assemble(name, found).resplit(seed, train_size, validation_size).with_test_size(test_size)
+
+
+def load_test_split(
+    source: Any, shape: Shape, classes: Sequence[str], skip_unreadable: bool = False
+) -> tuple[Split, list[str]]:
+    """The test split as a trained network takes it, or every image if there is no split; and notes."""
+    name, found = _read(source, Wanted(shape[1:], shape[0], skip_unreadable=skip_unreadable))
+    role = next(role for role in (TEST, VALIDATION, TRAIN) if role in found.splits)
+    if role != TEST:
+        found.notes.append(f"{name} has no test split, so its {len(found.splits[role][1]):,} {role} images are scored.")
+    return numbered(*found.splits[role], tuple(classes), name), found.notes
+
+
+def _read(source: Any, wanted: Wanted) -> tuple[str, Found]:
+    if isinstance(source, str) and source in NAMES:
+        name, found = source, read_named(source)
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if not path.exists():
+            hint = f"There is no such file or folder either. Give a path, or one of: {', '.join(NAMES)}."
+            raise unknown_name("data set", str(source), NAMES, hint)
+        name, found = path.resolve().name if path.is_dir() else path.stem, _read_path(path, wanted)
+    else:
+        name, found = "the given data", _read_memory(source, wanted)
+    for role, (images, names) in found.splits.items():
+        _, channels, height, width = images.shape
+        height, width = wanted.size or (height, width)
+        if max(height, width) > MAX_SIDE:
+            raise UserError(
+                f"the images of {name} are {height}×{width}, and the limit is {MAX_SIDE:,} a side. Give --image-size."
+            )
+        found.splits[role] = conform(images, (wanted.channels or channels, height, width)), names
+    return name, found
+
+
+def _read_path(path: Path, wanted: Wanted) -> Found:
+    if path.is_file():
+        suffix = path.suffix.lower()
+        if suffix == ".npz":
+            return read_npz(path)
+        if suffix in TABLE_SUFFIXES:
+            return read_tables({path: TRAIN}, wanted)
+        if suffix == ".bin":
+            return read_cifar([path])
+        if IMAGES.search(path.name):
+            return read_idx_set([path])
+        raise UserError(
+            f"cannot tell what {path} holds. Give a folder of class folders, a .npz, a CSV, "
+            "or a folder of IDX files or CIFAR binary batches. Unpack archives first."
+        )
+    # An unpacked CIFAR archive is one folder down.
+    for folder in (path, *subfolders(path)[:1]):
+        if batches := cifar_files(folder):
+            return read_cifar(batches)
+        if (folder / "data_batch_1").is_file():
+            raise UserError(f"{folder} is CIFAR's Python version, a pickle, which could run code. Use the binary version.")
+    if files := idx_files(path):
+        return read_idx_set(files)
+    if tables := table_files(path):
+        return read_tables(tables, wanted)
+    return read_folders(path, wanted)
+
+
+def _read_memory(source: Any, wanted: Wanted) -> Found:
+    def is_torch(part: Any) -> bool:
+        return isinstance(part, torch.utils.data.Dataset)
+
+    def is_split(part: Any) -> bool:
+        return is_torch(part) or (isinstance(part, tuple | list) and len(part) == 2 and hasattr(part[0], "shape"))
+
+    splits: dict[str, Any] = {}
+    if isinstance(source, Mapping):
+        if not all(str(key).lower() in SPLIT_NAMES for key in source):
+            return from_named_arrays(source, "the given arrays")
+        splits = {SPLIT_NAMES[key.lower()]: part for key, part in source.items()}
+    elif is_split(source):
+        splits = {TRAIN: source}
+    elif isinstance(source, tuple | list) and len(source) in ROLES_BY_COUNT:
+        splits = dict(zip(ROLES_BY_COUNT[len(source)], source, strict=True))
+    if splits and all(map(is_torch, splits.values())):
+        return from_torch(splits, wanted)
+    if splits and all(is_split(part) and not is_torch(part) for part in splits.values()):
+        return from_arrays(splits, "the given arrays")
+    raise UserError(
+        f"cannot read data from this {type(source).__name__}. Give a name, a path, (images, labels), a torch "
+        "Dataset, or a dict of either with the keys train, val and test."
+    )

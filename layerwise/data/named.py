@@ -1,0 +1,119 @@
+"""The data sets that go by name: the embedded sample, and public ones in the cache folder."""
+
+import os
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from layerwise.data.arrays import read_npz
+from layerwise.data.cifar import read_cifar
+from layerwise.data.found import Found
+from layerwise.data.idx import idx_files, read_idx_set
+from layerwise.errors import UserError
+from layerwise.files import write_atomically
+
+FASHION_CLASSES = (
+    "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
+)  # fmt: skip
+CIFAR_FOLDER = "cifar-10-batches-bin"
+CIFAR_BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
+
+
+@dataclass(frozen=True)
+class Download:
+    mirrors: tuple[str, ...]
+    checksums: dict[str, str]
+
+
+DOWNLOADS = {
+    "mnist": Download(
+        ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/"),
+        {
+            "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
+            "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
+            "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
+        },
+    ),
+    "fashion-mnist": Download(
+        ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",),
+        {
+            "train-images-idx3-ubyte.gz": "md5:8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "train-labels-idx1-ubyte.gz": "md5:25c81989df183df01b3e8a0aad5dffbe",
+            "t10k-images-idx3-ubyte.gz": "md5:bef4ecab320f06d8554ea6380940ec79",
+            "t10k-labels-idx1-ubyte.gz": "md5:bb300cfdad3c16e7a12a480ee83cd310",
+        },
+    ),
+    "cifar10": Download(
+        ("https://www.cs.toronto.edu/~kriz/",),
+        {"cifar-10-binary.tar.gz": "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
+    ),
+}
+NAMES = ("sample", *DOWNLOADS)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("LAYERWISE_DATA") or platformdirs.user_cache_dir("layerwise")).expanduser()
+
+
+def read_named(name: str) -> Found:
+    folder = cache_folder() / name
+    if name == "cifar10":
+        return read_cifar(_cifar_batches(folder))
+    if name == "sample":
+        found = read_npz(Path(__file__).parent / "sample" / "fashion-mnist.npz")
+    else:
+        _fetch(name, folder)
+        found = read_idx_set(idx_files(folder))
+    if name != "mnist":
+        name_of = {str(number): garment for number, garment in enumerate(FASHION_CLASSES)}
+        found.splits = {role: (x, [name_of.get(n, n) for n in y]) for role, (x, y) in found.splits.items()}
+        found.classes = FASHION_CLASSES
+    return found
+
+
+def _cifar_batches(folder: Path) -> list[Path]:
+    batches = [folder / CIFAR_FOLDER / name for name in CIFAR_BATCHES]
+    if not all(path.is_file() for path in batches):
+        _fetch("cifar10", folder)
+        archive = folder / next(iter(DOWNLOADS["cifar10"].checksums))
+        try:
+            with tarfile.open(archive) as tar:
+                for name in ("batches.meta.txt", *CIFAR_BATCHES):
+                    if member := tar.extractfile(f"{CIFAR_FOLDER}/{name}"):
+                        write_atomically(folder / CIFAR_FOLDER / name, member.read())
+        except (tarfile.TarError, EOFError, KeyError) as error:
+            raise UserError(f"cannot unpack {archive}: {error}. Delete it and run again.") from None
+    return batches
+
+
+def _fetch(name: str, folder: Path) -> None:
+    """Download what is missing. Files already there are trusted, since repacking changes their sums."""
+    download = DOWNLOADS[name]
+    missing = [f for f in download.checksums if not (folder / f).is_file() and not (folder / f).with_suffix("").is_file()]
+    for index, file in enumerate(missing):
+        if (fault := _retrieve(download, file, folder)) is not None:
+            addresses = "".join(f"\n  {download.mirrors[0]}{rest}" for rest in missing[index:])
+            raise UserError(
+                f"{name} is not in {folder}, and downloading it failed ({fault}). "
+                f"Put these files in that folder, or point LAYERWISE_DATA at the folder above yours:{addresses}"
+            )
+
+
+def _retrieve(download: Download, file: str, folder: Path) -> str | None:
+    """Try each mirror. Returns what went wrong with the last, or None once the file is there."""
+    import pooch  # Slow to import, and most runs download nothing.
+
+    fault = None
+    for mirror in download.mirrors:
+        try:
+            pooch.retrieve(mirror + file, download.checksums[file], file, folder)
+        except ValueError:
+            fault = f"{file} arrived with the wrong checksum"
+        except OSError as error:
+            fault = f"{type(error).__name__} on {file}"
+        else:
+            return None
+    return fault

@@ -1,0 +1,65 @@
+"""Descent on the block's own loss toward the class code. No gradient crosses the block's input."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from layerwise.block import Block, BlockSpec
+from layerwise.descent import augment, descend
+from layerwise.errors import UserError
+from layerwise.losses import code_loss, squared_distances
+from layerwise.rule import Lesson, register_rule
+from layerwise.trainable import TrainableBlock, linear_head
+
+# Every code's rows get this length, so that codes differ in direction alone.
+CODE_NORM = 2.0
+# In the MAP loss, an output further than this from every code counts as rubbish.
+RUBBISH = 3 * CODE_NORM**2
+
+
+class ChannelGroups(nn.Module):
+    """No trained head: each entry of the code is the mean activity of its own group of channels."""
+
+    GAIN = 8.0
+
+    def __init__(self, spec: BlockSpec, length: int, first_output: Tensor) -> None:
+        super().__init__()
+        if 2 * spec.width < length:
+            raise UserError(
+                f"a block of {spec.width} filters has too few channels for a code of length {length} with no "
+                f"head. Make every width at least {(length + 1) // 2}, or lower m."
+            )
+        # A filter's two signs sit side by side, so that a group holds whole filters where it can.
+        slots = torch.arange(2 * spec.width).view(-1, 2).T.flatten()
+        members = F.one_hot(slots * length // (2 * spec.width), length).float()
+        # Scaled so that a given swing in activity moves the output as far at any code length.
+        self.mix = members / members.sum(0) * self.GAIN * CODE_NORM / length**0.5
+        # Activity is never negative, so −1 has to mean "below where it started".
+        self.rest = float(first_output.mean())
+
+    def forward(self, output: Tensor) -> Tensor:
+        return (output.mean((2, 3)) - self.rest) @ self.mix
+
+
+@register_rule("local", uses_labels=True)
+def learn(spec: BlockSpec, lesson: Lesson) -> Block:
+    plan, stream = lesson.plan, lesson.stream
+    book = CODE_NORM * F.normalize(lesson.book, dim=1)
+    block = TrainableBlock(spec, lesson)
+    if plan.head:
+        head: nn.Module = linear_head(spec, book.shape[1])
+    else:
+        head = ChannelGroups(spec, book.shape[1], block(stream[:256]).detach())
+    model = nn.Sequential(block, head)
+    source = lesson.generator("descent")
+
+    def loss(rows: Tensor) -> Tensor:
+        if plan.descent.shift or plan.descent.flip:
+            maps = stream.altered(rows, lambda images: augment(images, plan.descent, source))
+        else:
+            maps = stream[rows]
+        losses = code_loss(squared_distances(model(maps), book), lesson.labels[rows], plan.loss, RUBBISH)
+        return (losses * lesson.weights[rows]).mean()
+
+    descend(model, loss, len(stream), plan.descent, source)
+    return block.frozen(stream)

@@ -1,0 +1,12 @@
+"""Filters that match whitened patches drawn from the training images."""
+
+from layerwise.block import Block, BlockSpec
+from layerwise.patches import PatchSpace
+from layerwise.rule import Lesson, register_rule
+
+
+@register_rule("patches", uses_labels=False)
+def learn(spec: BlockSpec, lesson: Lesson) -> Block:
+    space = PatchSpace.of(spec, lesson)
+    whitener = space.whitener()
+    return space.block(space.random_whitened(whitener, spec.width) @ whitener.T)

@@ -1,0 +1,27 @@
+"""Forward Projection (O'Shea and Rajendran): regress patches on random projections of input and label."""
+
+import torch
+
+from layerwise.block import Block, BlockSpec
+from layerwise.moments import Moments
+from layerwise.patches import PatchSpace, sample_patches
+from layerwise.ridge import solve
+from layerwise.rule import Lesson, register_rule
+
+PENALTY = 0.1
+
+
+@register_rule("projection", uses_labels=True)
+def learn(spec: BlockSpec, lesson: Lesson) -> Block:
+    """Ridge regression of patches x on sign(xQ) + sign(cU), with c the class code and Q, U random."""
+    space = PatchSpace.of(spec, lesson)
+    mix_input = torch.randn(spec.patch_size, spec.width, generator=lesson.generator("Q"))
+    mix_code = torch.randn(lesson.book.shape[1], spec.width, generator=lesson.generator("U"))
+    class_signs = (lesson.book @ mix_code).sign()
+    moments = Moments(f"the input of block{lesson.depth + 1}")
+    for rows, patches in sample_patches(spec, lesson):
+        targets = ((patches - space.mean) @ mix_input).sign() + class_signs[lesson.labels[rows], None]
+        weights = lesson.weights[rows].repeat_interleave(patches.shape[1])
+        moments.update(patches.flatten(0, 1), targets.flatten(0, 1), weights)
+    (readout,) = solve(moments, [PENALTY * lesson.plan.whitening])
+    return space.block(readout.weight.T.float())

@@ -1,0 +1,13 @@
+"""Gaussian filters: the convolutional ELM."""
+
+import torch
+
+from layerwise.block import Block, BlockSpec
+from layerwise.patches import PatchSpace
+from layerwise.rule import Lesson, register_rule
+
+
+@register_rule("random", uses_labels=False)
+def learn(spec: BlockSpec, lesson: Lesson) -> Block:
+    filters = torch.randn(spec.width, spec.patch_size, generator=lesson.generator("filters"))
+    return PatchSpace.of(spec, lesson).block(filters)

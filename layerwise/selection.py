@@ -1,0 +1,54 @@
+"""What validation data decides about a classifier's readout: its penalty and its temperature."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+from torch.nn import functional as F
+
+from layerwise.readout import Readout
+
+ClassWeight = Literal["none", "balanced"]
+
+
+def one_hot(labels: Tensor, k: int) -> Tensor:
+    return torch.zeros(len(labels), k).scatter_(1, labels[:, None], 1.0)
+
+
+def sample_weights(labels: Tensor, class_weight: ClassWeight) -> Tensor:
+    """Weights with mean one. `balanced` gives each class that is present the same total."""
+    if class_weight == "none":
+        return torch.ones(len(labels))
+    weights = 1 / labels.bincount()[labels]
+    return weights / weights.mean()
+
+
+def choose(
+    readouts: Sequence[Readout], features: Tensor, labels: Tensor, class_weight: ClassWeight = "none"
+) -> Readout:
+    """The readout that is most accurate on these validation features, calibrated on them too."""
+    weights = sample_weights(labels, class_weight).double()
+
+    def merit(readout: Readout) -> tuple[float, float]:
+        scores = readout(features)
+        right = float(weights @ (scores.argmax(1) == labels).double())
+        # Small validation sets tie often; the squared error still tells the candidates apart.
+        return round(right, 6), -float((scores - one_hot(labels, scores.shape[1])).square().sum())
+
+    best = max(readouts, key=merit)
+    best.temperature.fill_(_temperature(best(features), labels))
+    return best
+
+
+def _temperature(scores: Tensor, labels: Tensor) -> float:
+    """The divisor of the scores that gives the labels their highest likelihood."""
+    # Platt's correction: without it, a small set with no mistakes would drive confidence to 100%.
+    smoothing = 1 / (len(labels) + 2)
+
+    def loss(log_temperature: float) -> float:
+        return float(F.cross_entropy(scores / math.exp(log_temperature), labels, label_smoothing=smoothing))
+
+    return math.exp(minimize_scalar(loss, bounds=(-9, 5), method="bounded", options={"xatol": 1e-2}).x)
