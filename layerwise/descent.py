@@ -49,7 +49,9 @@ def augment(images: Tensor, descent: Descent, source: torch.Generator) -> Tensor
     if descent.flip:
         images = torch.where(torch.rand(n, 1, 1, 1, generator=source) < 0.5, images.flip(-1), images)
     if descent.shift:
-        windows = F.pad(images, (descent.shift,) * 4, mode="replicate").unfold(2, height, 1).unfold(3, width, 1)
+        windows = (
+            F.pad(images, (descent.shift,) * 4, mode="replicate").unfold(2, height, 1).unfold(3, width, 1)
+        )
         down, across = torch.randint(2 * descent.shift + 1, (2, n), generator=source)
         images = windows[torch.arange(n), :, down, across]
     return images

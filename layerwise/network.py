@@ -116,7 +116,9 @@ class Network(nn.Module):
             raise unknown_name("cut", cut, self.cut_names)
         kept = self.cut_names[: self.cut_names.index(cut) + 1]
         if fused and len(kept) > 1 and cut not in self.fusions:
-            raise UserError("this network was cut without its fused readouts. Truncate the whole one instead.")
+            raise UserError(
+                "this network was cut without its fused readouts. Truncate the whole one instead."
+            )
         small = Network(self.image_shape, self.classes, self.plan)
         small.preprocess = self.preprocess
         for name in kept:

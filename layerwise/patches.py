@@ -17,7 +17,9 @@ from layerwise.rule import Lesson
 COVARIANCE_PATCHES = 60_000
 
 
-def sample_patches(spec: BlockSpec, lesson: Lesson, limit: int | None = None) -> Iterator[tuple[slice, Tensor]]:
+def sample_patches(
+    spec: BlockSpec, lesson: Lesson, limit: int | None = None
+) -> Iterator[tuple[slice, Tensor]]:
     """Batches (images, patches, patch size) at seeded positions, with the rows that each covers.
 
     `limit` stops at about that many patches in all.

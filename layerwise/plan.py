@@ -36,7 +36,7 @@ class Descent(Settings):
 
     epochs: PositiveInt = 6
     batch_size: Annotated[int, Field(ge=2)] = 64
-    learning_rate: PositiveFloat = 0.01
+    learning_rate: PositiveFloat = 0.03
     weight_decay: NonNegativeFloat = 0.02
     shift: NonNegativeInt = 0
     flip: bool = False

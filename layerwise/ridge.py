@@ -38,7 +38,9 @@ def least_squares(features: Tensor, targets: Tensor, weights: Tensor | None = No
     check_finite(features, "the features")
     root = 1 if weights is None else weights.double().sqrt()[:, None]
     cutoff = max(features.shape) * torch.finfo(torch.float64).eps  # As `scipy.linalg.pinv` has it.
-    solution = scipy.linalg.lstsq((features.double() * root).numpy(), (targets.double() * root).numpy(), cutoff)
+    solution = scipy.linalg.lstsq(
+        (features.double() * root).numpy(), (targets.double() * root).numpy(), cutoff
+    )
     beta = torch.from_numpy(solution[0].copy())
     return Readout(beta, beta.new_zeros(len(beta)), beta.new_zeros(beta.shape[1]), 0.0)
 
@@ -97,7 +99,9 @@ def _shifted_solves(lower: Tensor, right: Tensor, penalties: Sequence[float]) ->
         shifted.copy_(lower).diagonal().add_(penalty)
         try:
             factor = scipy.linalg.cho_factor(shifted.numpy().T, overwrite_a=True, check_finite=False)
-            solutions.append(torch.from_numpy(scipy.linalg.cho_solve(factor, right.numpy(), check_finite=False)))
+            solutions.append(
+                torch.from_numpy(scipy.linalg.cho_solve(factor, right.numpy(), check_finite=False))
+            )
         except scipy.linalg.LinAlgError:
             # λ is below the rounding error of A, whose most negative eigenvalue shows how large that is.
             values, vectors = torch.linalg.eigh(lower)

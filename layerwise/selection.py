@@ -2,16 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Protocol, TypeVar
 
 import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
-from layerwise.readout import Readout
-
 ClassWeight = Literal["none", "balanced"]
+
+
+class _Scorer(Protocol):
+    temperature: Tensor
+
+    def __call__(self, features: Tensor) -> Tensor: ...
+
+
+Scorer = TypeVar("Scorer", bound=_Scorer)
 
 
 def one_hot(labels: Tensor, k: int) -> Tensor:
@@ -27,12 +34,12 @@ def sample_weights(labels: Tensor, class_weight: ClassWeight) -> Tensor:
 
 
 def choose(
-    readouts: Sequence[Readout], features: Tensor, labels: Tensor, class_weight: ClassWeight = "none"
-) -> Readout:
+    readouts: Sequence[Scorer], features: Tensor, labels: Tensor, class_weight: ClassWeight = "none"
+) -> Scorer:
     """The readout that is most accurate on these validation features, calibrated on them too."""
     weights = sample_weights(labels, class_weight).double()
 
-    def merit(readout: Readout) -> tuple[float, float]:
+    def merit(readout: Scorer) -> tuple[float, float]:
         scores = readout(features)
         right = float(weights @ (scores.argmax(1) == labels).double())
         # Small validation sets tie often; the squared error still tells the candidates apart.

@@ -29,7 +29,9 @@ class TrainableBlock(nn.Module):
         return self.weight if self.axes is None else self.weight @ self.axes
 
     def responses(self, maps: Tensor) -> Tensor:
-        return F.conv2d(maps, as_kernels(self.filters(), self.spec), None, self.spec.stride, self.spec.kernel // 2)
+        return F.conv2d(
+            maps, as_kernels(self.filters(), self.spec), None, self.spec.stride, self.spec.kernel // 2
+        )
 
     def forward(self, maps: Tensor) -> Tensor:
         return activate(self.norm(self.responses(maps)), self.spec)

@@ -26,7 +26,9 @@ def train(data: Dataset, plan: Plan, learn: Learn, seed: int, progress: Progress
     """Grow a network one frozen block at a time. The test split is never touched."""
     network = empty_network(data, plan)
     specs = plan.blocks(data.shape)
-    stream, held_out = (Stream.of(split.images, network.preprocess) for split in (data.train, data.validation))
+    stream, held_out = (
+        Stream.of(split.images, network.preprocess) for split in (data.train, data.validation)
+    )
     readouts = _Readouts(data, plan)
     residual = readouts.centred_targets()
     for depth, spec in enumerate(specs):
@@ -60,7 +62,9 @@ def blocks_book(plan: Plan, k: int, seed: int) -> Tensor:
 def lesson(data: Dataset, plan: Plan, seed: int, depth: int, stream: Stream, residual: Tensor) -> Lesson:
     stream = stream.first(plan.block_images)
     n = len(stream)
-    rows = torch.randperm(n, generator=generator(seed, "shuffle")) if plan.shuffle_targets else torch.arange(n)
+    rows = (
+        torch.randperm(n, generator=generator(seed, "shuffle")) if plan.shuffle_targets else torch.arange(n)
+    )
     labels, book = data.train.labels[rows], blocks_book(plan, len(data.classes), seed)
     weights = sample_weights(labels, plan.class_weight)
     return Lesson(stream, labels, residual[rows], weights, book, plan, depth, seed)

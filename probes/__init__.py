@@ -1,0 +1,31 @@
+"""Measures any torch network: where it can be cut, and what each cut knows and costs."""
+
+from probes.fields import receptive_field, top_patches
+from probes.fusion import fuse_subsets, shapley
+from probes.geometry import cka, cka_matrix, class_separation, effective_rank, first_right
+from probes.models import load_model, untrained
+from probes.probing import ProbePlan, probe
+from probes.result import ProbedCut, ProbeResult
+from probes.subject import Subject
+from probes.truncated import Truncated, latencies
+
+__all__ = [
+    "ProbePlan",
+    "ProbeResult",
+    "ProbedCut",
+    "Subject",
+    "Truncated",
+    "cka",
+    "cka_matrix",
+    "class_separation",
+    "effective_rank",
+    "first_right",
+    "fuse_subsets",
+    "latencies",
+    "load_model",
+    "probe",
+    "receptive_field",
+    "shapley",
+    "top_patches",
+    "untrained",
+]

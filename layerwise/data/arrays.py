@@ -64,7 +64,16 @@ def read_npz(path: Path) -> Found:
             return from_named_arrays(arrays, str(path))
     except UserError:
         raise
-    except (ValueError, OSError, EOFError, MemoryError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        ValueError,
+        OSError,
+        EOFError,
+        MemoryError,
+        RuntimeError,
+        TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise UserError(
             f"cannot read {path}: {error}. Save it again with numpy.savez, from arrays of numbers or strings "
             "(arrays of objects are pickled, and pickles are never loaded)."
@@ -80,7 +89,9 @@ def from_torch(splits: Mapping[str, Any], wanted: Wanted) -> Found:
         stacked = stack_pictures([pair[0] for pairs in items.values() for pair in pairs], wanted)
         images = dict(zip(items, stacked.split([len(pairs) for pairs in items.values()]), strict=True))
     elif len(shapes := {tuple(pair[0].shape) for pairs in items.values() for pair in pairs}) > 1:
-        raise UserError(f"the Dataset gives images of shapes {sorted(shapes)[:3]}. Resize them in its transform.")
+        raise UserError(
+            f"the Dataset gives images of shapes {sorted(shapes)[:3]}. Resize them in its transform."
+        )
     else:
         images = {role: torch.stack([torch.as_tensor(p[0]) for p in pairs]) for role, pairs in items.items()}
     arrays = {role: (images[role], np.stack(labels[role])) for role in items}
@@ -135,12 +146,16 @@ def _common_scale(arrays: dict[str, np.ndarray], source: str, notes: list[str]) 
         return arrays
     for role, images in arrays.items():
         if not (finite := np.isfinite(images).all((1, 2, 3))).all():
-            raise UserError(f"{role} image {finite.argmin()} of {source} has NaN or infinity. Remove or mend it.")
+            raise UserError(
+                f"{role} image {finite.argmin()} of {source} has NaN or infinity. Remove or mend it."
+            )
     low = min(float(images.min()) for images in arrays.values())
     highs = {role: float(images.max()) for role, images in arrays.items()}
     high = max(highs.values())
     if low >= 0 and min(highs.values()) <= 1 and high > 32:
-        raise UserError(f"the splits of {source} are on different scales: they reach {highs}. Scale them alike.")
+        raise UserError(
+            f"the splits of {source} are on different scales: they reach {highs}. Scale them alike."
+        )
     if low < 0 or high > 65535:
         notes.append(f"Values run from {low:g} to {high:g} and are used as they are; scale new images alike.")
         return {role: images.astype(np.float32) for role, images in arrays.items()}
@@ -161,7 +176,9 @@ def _class_names(labels: np.ndarray, source: str) -> list[str]:
         raise UserError(f"{source} has labels of shape {labels.shape}. Give one class for each image.")
     if labels.dtype.kind == "f":
         if not (whole := np.isfinite(labels) & (labels == labels.round())).all():
-            raise UserError(f"{source} has the label {labels[~whole][0]}. Use whole numbers or names as classes.")
+            raise UserError(
+                f"{source} has the label {labels[~whole][0]}. Use whole numbers or names as classes."
+            )
         labels = labels.astype(np.int64)
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels, "utf-8", "replace")

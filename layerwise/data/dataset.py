@@ -72,7 +72,9 @@ class Dataset:
             content.update(split.labels.contiguous().numpy().data)
         return content.hexdigest()[:16]
 
-    def resplit(self, seed: int, train_size: int | None = None, validation_size: int | None = None) -> "Dataset":
+    def resplit(
+        self, seed: int, train_size: int | None = None, validation_size: int | None = None
+    ) -> "Dataset":
         """Draw training and validation images afresh. A validation split given by the user stays one."""
         k, n = len(self.classes), len(self.pool)
         if train_size is not None and train_size < k:

@@ -45,7 +45,9 @@ def read_folders(root: Path, wanted: Wanted) -> Found:
             entries += [(role, path, class_name(folder.name)) for path in image_files(folder)]
         loose = [p for p in split.iterdir() if p.suffix.lower() in SUFFIXES and not is_clutter(p.name)]
         if loose:
-            notes.append(f"Warning: {len(loose):,} images in {split.name} are in no class folder and were left out.")
+            notes.append(
+                f"Warning: {len(loose):,} images in {split.name} are in no class folder and were left out."
+            )
     if not entries:
         raise UserError(
             f"found no data in {root}. Put images in one folder a class ({root.name}/cat/1.png), "

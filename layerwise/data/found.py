@@ -34,17 +34,23 @@ class Found:
 def assemble(name: str, found: Found) -> Dataset:
     """Number the classes by name and make a test split if there is none. `resplit` does the rest."""
     if TRAIN not in found.splits:
-        raise UserError(f"{name} has no training images, only {' and '.join(found.splits)}. Add a train split.")
+        raise UserError(
+            f"{name} has no training images, only {' and '.join(found.splits)}. Add a train split."
+        )
     present = set(found.splits[TRAIN][1])
     classes = tuple(c for c in found.classes or sorted(present, key=_natural) if c in present)
     if len(classes) < 2:
-        raise UserError(f"{name} has only one class, {next(iter(present))!r}. A classifier needs two or more.")
+        raise UserError(
+            f"{name} has only one class, {next(iter(present))!r}. A classifier needs two or more."
+        )
     if len(classes) > MAX_CLASSES:
         raise UserError(
             f"{name} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
             "Check that the labels are classes, not measurements or file names."
         )
-    splits = {role: numbered(*part, classes, f"the {role} split of {name}") for role, part in found.splits.items()}
+    splits = {
+        role: numbered(*part, classes, f"the {role} split of {name}") for role, part in found.splits.items()
+    }
     _check_alike(name, splits)
     notes = list(found.notes)
     pool, test = splits[TRAIN], splits.get(TEST)
@@ -52,13 +58,17 @@ def assemble(name: str, found: Found) -> Dataset:
         # The same test images for every seed, so that runs can be compared image by image.
         pool, size = pool.shuffled("test split"), min(len(pool) // 5 or 1, len(pool) - len(classes))
         if size < 1:
-            raise UserError(f"each class of {name} has one image, so none is left to test on. Add more images.")
+            raise UserError(
+                f"each class of {name} has one image, so none is left to test on. Add more images."
+            )
         pool, test = pool[:-size], pool[-size:]
         notes.append("No test split was given, so a stratified fifth of the images was set aside.")
     if VALIDATION not in splits:
         notes.append("No validation split was given, so one is drawn from the training images by the seed.")
     if shared := _count_shared(pool, test):
-        notes.append(f"Warning: {shared:,} of the test images also occur in training, which flatters accuracy.")
+        notes.append(
+            f"Warning: {shared:,} of the test images also occur in training, which flatters accuracy."
+        )
     return Dataset(name, classes, pool, pool[:0], test, pool, splits.get(VALIDATION), tuple(notes))
 
 

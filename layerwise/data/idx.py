@@ -21,7 +21,11 @@ DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 def idx_files(folder: Path) -> list[Path]:
     paths = (path for path in sorted(folder.iterdir()) if path.is_file() and not path.name.startswith("."))
     # An unpacked file and its archive are one file.
-    return list({re.sub(r"\.idx", "-idx", p.name.removesuffix(".gz")): p for p in paths if IMAGES.search(p.name)}.values())
+    return list(
+        {
+            re.sub(r"\.idx", "-idx", p.name.removesuffix(".gz")): p for p in paths if IMAGES.search(p.name)
+        }.values()
+    )
 
 
 def read_idx_set(paths: list[Path]) -> Found:
@@ -31,7 +35,9 @@ def read_idx_set(paths: list[Path]) -> Found:
         prefix = IMAGES.sub("", path.name)
         role = next((SPLIT_NAMES[w] for w in re.split(r"[-_.]", prefix.lower()) if w in SPLIT_NAMES), TRAIN)
         if role in splits:
-            raise UserError(f"{path.parent} has several IDX files of {role} images. Give each set its own folder.")
+            raise UserError(
+                f"{path.parent} has several IDX files of {role} images. Give each set its own folder."
+            )
         names = [f"{prefix}labels{mark}idx1-ubyte{ending}" for mark in "-." for ending in ("", ".gz")]
         labels = next((path.with_name(name) for name in names if path.with_name(name).is_file()), None)
         if labels is None:

@@ -20,7 +20,20 @@ from layerwise.data.limits import MAX_FILE_PIXELS, MAX_SIDE, check_fits_memory
 from layerwise.errors import UserError
 from layerwise.network import unit_range
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".pgm", ".ppm", ".avif"}
+SUFFIXES = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".webp",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".pgm",
+    ".ppm",
+    ".avif",
+}
 GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L"}
 LUMA = (0.299, 0.587, 0.114)
 
@@ -103,7 +116,9 @@ def _conform(images: Tensor, shape: Shape) -> Tensor:
     if (values.shape[1], shape[0]) == (3, 1):
         values = (values * torch.tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
     elif values.shape[1] not in (1, shape[0]):
-        raise UserError(f"the images have {values.shape[1]} channels, but {shape[0]} are needed. Convert them.")
+        raise UserError(
+            f"the images have {values.shape[1]} channels, but {shape[0]} are needed. Convert them."
+        )
     if values.shape[2:] != shape[1:]:
         values = F.interpolate(values, shape[1:], mode="bilinear", antialias=True)
     values = values.expand(-1, *shape)
@@ -118,14 +133,19 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
     try:
         with Image.open(picture) as image:
             if image.width * image.height > MAX_FILE_PIXELS:
-                raise ValueError(f"{image.width:,}×{image.height:,} is past the limit of {MAX_FILE_PIXELS:,} pixels")
+                raise ValueError(
+                    f"{image.width:,}×{image.height:,} is past the limit of {MAX_FILE_PIXELS:,} pixels"
+                )
             yield image
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise Unreadable(f"cannot read the image {picture}: {str(error).rstrip('.')}.") from None
 
 
 def _upright_shape(picture: Picture) -> Shape:
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning), _opened(picture) as image:
+    with (
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        _opened(picture) as image,
+    ):
         on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
         width, height = image.size[::-1] if on_its_side else image.size
         return 1 if image.mode in GREY_MODES else 3, height, width
@@ -145,5 +165,7 @@ def _decode(picture: Picture, shape: Shape) -> Tensor:
             return conform(torch.from_numpy(levels)[None, None], shape)[0]
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("L" if channels == 1 else "RGB").resize((width, height), Image.Resampling.BILINEAR)
+        image = image.convert("L" if channels == 1 else "RGB").resize(
+            (width, height), Image.Resampling.BILINEAR
+        )
     return conform(torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)[None], shape)[0]

@@ -60,7 +60,9 @@ def load_test_split(
     name, found = _read(source, Wanted(shape[1:], shape[0], skip_unreadable=skip_unreadable))
     role = next(role for role in (TEST, VALIDATION, TRAIN) if role in found.splits)
     if role != TEST:
-        found.notes.append(f"{name} has no test split, so its {len(found.splits[role][1]):,} {role} images are scored.")
+        found.notes.append(
+            f"{name} has no test split, so its {len(found.splits[role][1]):,} {role} images are scored."
+        )
     return numbered(*found.splits[role], tuple(classes), name), found.notes
 
 
@@ -106,7 +108,9 @@ def _read_path(path: Path, wanted: Wanted) -> Found:
         if batches := cifar_files(folder):
             return read_cifar(batches)
         if (folder / "data_batch_1").is_file():
-            raise UserError(f"{folder} is CIFAR's Python version, a pickle, which could run code. Use the binary version.")
+            raise UserError(
+                f"{folder} is CIFAR's Python version, a pickle, which could run code. Use the binary version."
+            )
     if files := idx_files(path):
         return read_idx_set(files)
     if tables := table_files(path):
@@ -119,7 +123,9 @@ def _read_memory(source: Any, wanted: Wanted) -> Found:
         return isinstance(part, torch.utils.data.Dataset)
 
     def is_split(part: Any) -> bool:
-        return is_torch(part) or (isinstance(part, tuple | list) and len(part) == 2 and hasattr(part[0], "shape"))
+        return is_torch(part) or (
+            isinstance(part, tuple | list) and len(part) == 2 and hasattr(part[0], "shape")
+        )
 
     splits: dict[str, Any] = {}
     if isinstance(source, Mapping):

@@ -29,7 +29,10 @@ class Download:
 
 DOWNLOADS = {
     "mnist": Download(
-        ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/"),
+        (
+            "https://ossci-datasets.s3.amazonaws.com/mnist/",
+            "https://storage.googleapis.com/cvdf-datasets/mnist/",
+        ),
         {
             "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
             "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
@@ -92,7 +95,11 @@ def _cifar_batches(folder: Path) -> list[Path]:
 def _fetch(name: str, folder: Path) -> None:
     """Download what is missing. Files already there are trusted, since repacking changes their sums."""
     download = DOWNLOADS[name]
-    missing = [f for f in download.checksums if not (folder / f).is_file() and not (folder / f).with_suffix("").is_file()]
+    missing = [
+        f
+        for f in download.checksums
+        if not (folder / f).is_file() and not (folder / f).with_suffix("").is_file()
+    ]
     for index, file in enumerate(missing):
         if (fault := _retrieve(download, file, folder)) is not None:
             addresses = "".join(f"\n  {download.mirrors[0]}{rest}" for rest in missing[index:])

@@ -35,7 +35,9 @@ class Table:
         matches = [index for index, name in enumerate(self.header) if name in names]
         if len(matches) > 1:
             both = " and ".join(self.header[index] for index in matches)
-            raise UserError(f"{self.path} has the columns {both}, and only one can be used. Rename the others.")
+            raise UserError(
+                f"{self.path} has the columns {both}, and only one can be used. Rename the others."
+            )
         return matches[0] if matches else None
 
     def rows(self) -> Iterator[tuple[str, list[str]]]:
@@ -45,7 +47,9 @@ class Table:
                 continue
             where, width = f"{self.path}, line {line},", len(self.header)
             if len(cells) < width or any(cells[width:]):
-                raise UserError(f"{where} has {len(cells)} cells where the header has {width}. Mend that line.")
+                raise UserError(
+                    f"{where} has {len(cells)} cells where the header has {width}. Mend that line."
+                )
             yield where, cells
 
     def split_and_class(self, where: str, cells: list[str], default_role: str) -> tuple[str, str]:
@@ -82,7 +86,9 @@ def read_tables(paths: dict[Path, str], wanted: Wanted) -> Found:
             for role, image, name in _pixel_rows(table, default_role, wanted):
                 splits.setdefault(role, []).append((image, name))
         if splits:
-            arrays = {role: (np.stack([x for x, _ in rows]), [y for _, y in rows]) for role, rows in splits.items()}
+            arrays = {
+                role: (np.stack([x for x, _ in rows]), [y for _, y in rows]) for role, rows in splits.items()
+            }
             return from_arrays(arrays, str(next(iter(paths))), channels_first=True)
     raise UserError(f"{next(iter(paths))} has a header but no rows. Add one row for each image.")
 
@@ -108,7 +114,9 @@ def _open(path: Path) -> Table:
             has_images = any(name in PATH_COLUMNS or PIXEL_COLUMN.fullmatch(name) for name in header)
             if has_images and any(name in LABEL_COLUMNS for name in header):
                 return Table(path, header, delimiter, line + 1)
-    raise UserError(f"{path} has no header that Layerwise knows. Start it with `path,label` or `label,pixel0,pixel1,…`.")
+    raise UserError(
+        f"{path} has no header that Layerwise knows. Start it with `path,label` or `label,pixel0,pixel1,…`."
+    )
 
 
 def _entries(table: Table, default_role: str) -> Iterator[Entry]:
@@ -143,4 +151,6 @@ def _image_size(path: Path, values: int, wanted: Wanted) -> tuple[int, int]:
     for height, width in ([wanted.size] if wanted.size else []) + squares:
         if values and values in (height * width, 3 * height * width):
             return height, width
-    raise UserError(f"{path} has {values} pixel columns, which make no square. Give --image-size HEIGHTxWIDTH.")
+    raise UserError(
+        f"{path} has {values} pixel columns, which make no square. Give --image-size HEIGHTxWIDTH."
+    )

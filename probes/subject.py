@@ -1,0 +1,74 @@
+"""A model made ready for probing: how to feed it, and where it can be cut."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from layerwise.errors import UserError
+from layerwise.moments import check_finite
+from layerwise.network import unit_range
+from probes.cuts import INPUT, Cut, find_cuts, input_cut, pick_cuts
+from probes.hooks import borrowed, tap
+from probes.pooling import Pool
+from probes.prepare import Prepare, Preprocess, find_prepare
+
+# Pixels a batch as the model gets them: 8 images at 224×224.
+BATCH_PIXELS = 8 * 224**2
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`cuts` has every cut, shallow to deep, after the input's own."""
+
+    model: nn.Module
+    prepare: Prepare
+    cuts: list[Cut]
+    batch_size: int
+
+    @classmethod
+    def of(cls, model: nn.Module, images: Tensor, preprocess: Preprocess | None = None) -> "Subject":
+        if not isinstance(model, nn.Module):
+            raise UserError(f"a {type(model).__name__} cannot be probed. Give a torch.nn.Module.")
+        if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
+            raise UserError("TorchScript modules take no hooks. Give the model as it was before scripting.")
+        three = images[torch.arange(3) % len(images)]
+        with borrowed(model):
+            prepare = find_prepare(model, three, preprocess)
+            inputs = prepare(three)
+            cuts = [input_cut(images), *find_cuts(model, inputs)]
+        return cls(model, prepare, cuts, max(4, min(128, BATCH_PIXELS // math.prod(inputs.shape[-2:]))))
+
+    def pick(self, names: Sequence[str] | None = None) -> list[Cut]:
+        """The named cuts, or the default ones, without the input."""
+        return pick_cuts(self.cuts[1:], names)
+
+    def cut(self, name: str) -> Cut:
+        return self.cuts[0] if name == INPUT else self.pick([name])[0]
+
+    def batches(self, images: Tensor) -> Sequence[Tensor]:
+        # Near-equal sizes: a last batch of one would lose its batch axis to a model's `squeeze()`.
+        return images.tensor_split(math.ceil(len(images) / self.batch_size))
+
+    def stream(self, images: Tensor, pools: Mapping[str, Pool]) -> Iterator[tuple[slice, dict[str, Tensor]]]:
+        """Each batch's rows, and its features at all these cuts from one forward pass."""
+        sites = {name: self.cut(name).site for name in pools if name != INPUT}
+        takers = {site: pools[name] for name, site in sites.items()}
+        start = 0
+        for batch in self.batches(images):
+            taken = tap(self.model, self.prepare(batch), takers)
+            features = {name: taken[sites[name]] if name in sites else pools[name](unit_range(batch)) for name in pools}
+            for name, values in features.items():
+                check_finite(values, f"cut {name!r}", start)
+            yield slice(start, start + len(batch)), features
+            start += len(batch)
+
+    def features(self, images: Tensor, pools: Mapping[str, Pool]) -> dict[str, Tensor]:
+        features = {name: torch.empty(len(images), pool.spec.features) for name, pool in pools.items()}
+        with borrowed(self.model):
+            for rows, batch in self.stream(images, pools):
+                for name, values in batch.items():
+                    features[name][rows] = values
+        return features

@@ -1,0 +1,64 @@
+"""A foreign network cut short, as a module of its own."""
+
+import copy
+import statistics
+import time
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from layerwise.readout import Readout
+from probes.classifiers import Neighbours
+from probes.cuts import INPUT, Cut
+from probes.hooks import borrowed, tap
+from probes.pooling import Pool
+from probes.subject import Subject
+from layerwise.errors import UserError
+
+Classifier = Readout | Neighbours
+LATENCY_ROUNDS = 7
+
+
+class Truncated(nn.Module):
+    """Takes NCHW images, as uint8 or as floats from 0 to 1, and returns class scores.
+
+    It holds its own copy of the weights up to the cut, and computes nothing past it.
+    """
+
+    def __init__(self, subject: Subject, cut: Cut, pool: Pool, readout: Classifier, classes: Sequence[str]) -> None:
+        super().__init__()
+        if cut.name == INPUT:
+            raise UserError("the input row is a baseline, with no network in it. Name one of the cuts.")
+        # Later weights are copied as empty ones: the model's code may still ask for their type.
+        emptied = {
+            id(parameter): nn.Parameter(parameter.new_empty(0), False)
+            for name, parameter in subject.model.named_parameters()
+            if name not in cut.used
+        }
+        self.model = copy.deepcopy(subject.model, emptied).requires_grad_(False)
+        self.prepare, self.pool, self.readout = copy.deepcopy((subject.prepare, pool, readout))
+        self.site, self.classes, self.image_shape = cut.site, tuple(classes), subject.cuts[0].shape
+        self.eval()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.readout(tap(self.model, self.prepare(images), {self.site: self.pool})[self.site])
+
+    def probabilities(self, images: Tensor) -> Tensor:
+        """Class probabilities, calibrated on the validation images."""
+        return self.readout.probabilities(self(images))
+
+
+def latencies(subject: Subject, cuts: Sequence[Cut], images: Tensor) -> list[float]:
+    """Median seconds an image to reach each cut, and last to run the whole model, on one batch.
+
+    One pass times them all, so a busy machine slows them alike.
+    """
+    batch = images[: subject.batch_size]
+    rounds: list[list[float]] = []
+    with borrowed(subject.model):
+        for _ in range(LATENCY_ROUNDS + 1):
+            clocks = {site: lambda _: time.perf_counter() for site in [*(c.site for c in cuts), ("", 1)]}
+            start = time.perf_counter()
+            reached = tap(subject.model, subject.prepare(batch), clocks)
+            rounds.append([reached[site] - start for site in [*(c.site for c in cuts), ("", 1)]])
+    return [statistics.median(times) / len(batch) for times in zip(*rounds[1:], strict=True)]
