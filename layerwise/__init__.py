@@ -1,10 +1,16 @@
 """Forward learning: CNNs trained block by block toward code targets, with closed-form readouts."""
 
+from typing import TYPE_CHECKING, Any
+
 from layerwise.block import Block, BlockSpec
 from layerwise.codes import code_book, obv, register_code
 from layerwise.data import Dataset, Split, load_data
+from layerwise.diagnosis import diagnose
 from layerwise.errors import Diverged, UserError
+from layerwise.exporting import export
 from layerwise.fitting import fit
+from layerwise.lenet import LeNet5
+from layerwise.lenet_training import LeNetPlan, fit_lenet5
 from layerwise.moments import Moments
 from layerwise.network import Network
 from layerwise.patches import PatchSpace, sample_patches
@@ -14,7 +20,17 @@ from layerwise.ridge import least_squares, solve
 from layerwise.rule import Lesson, Rule, register_rule
 from layerwise.storage import load
 
+if TYPE_CHECKING:
+    from layerwise.elm import ELMClassifier, ELMRegressor
+
 __all__ = [
+    "ELMClassifier",
+    "ELMRegressor",
+    "LeNet5",
+    "LeNetPlan",
+    "fit_lenet5",
+    "diagnose",
+    "export",
     "Block",
     "BlockSpec",
     "Dataset",
@@ -40,3 +56,12 @@ __all__ = [
     "sample_patches",
     "solve",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # scikit-learn takes a second to import, and only the estimators need it.
+    if name in ("ELMClassifier", "ELMRegressor"):
+        from layerwise import elm
+
+        return getattr(elm, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

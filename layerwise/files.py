@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,16 +18,22 @@ Document = TypeVar("Document", bound=BaseModel)
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     """A kill or a full disk leaves the older file as it was."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_together({path: content})
+
+
+def write_together(files: Mapping[Path, bytes | str]) -> None:
+    """No older file is replaced until all the new ones are safely on the disk."""
+    partials = {path: path.with_name(f".{path.name}.partial") for path in files}
+    with ExitStack() as tidy:
+        for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tidy.callback(partials[path].unlink, missing_ok=True)
+            with partials[path].open("wb") as file:
+                file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
 
 
 def damaged(path: Path, cause: object) -> UserError:

@@ -21,6 +21,14 @@ class Rows:
     targets: Tensor
     weights: Tensor
 
+    @classmethod
+    def joined(cls, parts: list["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            *(torch.cat(column) for column in zip(*(vars(rows).values() for rows in parts), strict=True))
+        )
+
 
 @dataclass
 class Sums:
@@ -110,7 +118,7 @@ class Moments:
         """The samples themselves while there are fewer of them than features; otherwise None."""
         if self._sums is not None or not self._held or self.samples >= self._held[0].features.shape[1]:
             return None
-        return _joined(self._held)
+        return Rows.joined(self._held)
 
     def sums(self) -> Sums:
         self._fold()
@@ -134,7 +142,7 @@ class Moments:
 
     def _fold(self) -> None:
         if self._held:
-            rows, self._held = _joined(self._held), []
+            rows, self._held = Rows.joined(self._held), []
             if rows.weights.sum() > 0:
                 self._absorb(_sums_of(rows))
 
@@ -175,12 +183,6 @@ def centred(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     if not bool((weights == 1).all()):
         deviations *= weights.sqrt().to(values.dtype)[:, None]
     return origin.double() + offset.double(), deviations
-
-
-def _joined(held: list[Rows]) -> Rows:
-    if len(held) == 1:
-        return held[0]
-    return Rows(*(torch.cat(parts) for parts in zip(*(vars(rows).values() for rows in held), strict=True)))
 
 
 def _sums_of(rows: Rows) -> Sums:

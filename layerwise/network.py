@@ -47,11 +47,13 @@ class Network(nn.Module):
     """Takes NCHW images, as uint8 or as floats from 0 to 1, and returns class scores.
 
     `readouts[cut]` reads that cut alone. `fusions[cut]` reads it together with all cuts before it.
+    `held_out` is the fingerprint of the test images that were kept from it, so that they can be found again.
     """
 
-    def __init__(self, shape: Shape, classes: Sequence[str], plan: Plan) -> None:
+    def __init__(self, shape: Shape, classes: Sequence[str], plan: Plan, held_out: str = "") -> None:
         super().__init__()
         self.image_shape, self.classes, self.plan = shape, tuple(classes), plan
+        self.held_out = held_out
         self.cut_names: list[str] = []
         self.preprocess = Preprocess(shape)
         self.readouts = nn.ModuleDict()
@@ -119,7 +121,7 @@ class Network(nn.Module):
             raise UserError(
                 "this network was cut without its fused readouts. Truncate the whole one instead."
             )
-        small = Network(self.image_shape, self.classes, self.plan)
+        small = Network(self.image_shape, self.classes, self.plan, self.held_out)
         small.preprocess = self.preprocess
         for name in kept:
             small.append(getattr(self, name), cast(Readout, self.readouts[name]))

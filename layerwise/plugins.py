@@ -22,5 +22,7 @@ def import_file(path: Path) -> ModuleType:
     try:
         spec.loader.exec_module(module)
     except Exception as error:  # The user's own code.
-        raise UserError(f"{path} failed with {type(error).__name__}: {error}. Mend it and run again.") from error
+        raise UserError(
+            f"{path} failed with {type(error).__name__}: {error}. Mend it and run again."
+        ) from error
     return module

@@ -12,6 +12,7 @@ class Readout(nn.Module):
     intercept: Tensor
     penalty: Tensor
     temperature: Tensor
+    validation_accuracy: Tensor
 
     def __init__(self, weight: Tensor, centre: Tensor, intercept: Tensor, penalty: float) -> None:
         super().__init__()
@@ -20,6 +21,7 @@ class Readout(nn.Module):
         self.register_buffer("intercept", intercept)
         self.register_buffer("penalty", torch.tensor(penalty, dtype=torch.float64))
         self.register_buffer("temperature", torch.ones((), dtype=weight.dtype))
+        self.register_buffer("validation_accuracy", torch.zeros((), dtype=torch.float64))
 
     @classmethod
     def blank(cls, d: int, k: int) -> "Readout":

@@ -14,6 +14,7 @@ ClassWeight = Literal["none", "balanced"]
 
 class _Scorer(Protocol):
     temperature: Tensor
+    validation_accuracy: Tensor
 
     def __call__(self, features: Tensor) -> Tensor: ...
 
@@ -46,7 +47,9 @@ def choose(
         return round(right, 6), -float((scores - one_hot(labels, scores.shape[1])).square().sum())
 
     best = max(readouts, key=merit)
-    best.temperature.fill_(_temperature(best(features), labels))
+    scores = best(features)
+    best.temperature.fill_(_temperature(scores, labels))
+    best.validation_accuracy.fill_(int((scores.argmax(1) == labels).sum()) / len(labels))
     return best
 
 

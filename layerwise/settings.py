@@ -11,7 +11,7 @@ from layerwise.errors import UserError
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    def but(self, **changes: Any) -> Self:
+    def but(self, /, **changes: Any) -> Self:
         """A checked copy with some values changed. Nested tables are merged, not replaced."""
         try:
             return self.model_validate(_merged(self.model_dump(), changes))
@@ -24,7 +24,7 @@ class Settings(BaseModel):
         if fault["type"] == "extra_forbidden":
             table = self.model_dump()
             for part in path[:-1]:
-                table = table[part]
+                table = table[part] if isinstance(table, dict) else {}
             return f"no setting named {'.'.join(path)!r}. Choose from: {', '.join(table)}."
         reason = fault["msg"].removeprefix("Value error, ")
         if not path:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, PositiveInt
 
 from layerwise.block import Block, BlockSpec
 from layerwise.errors import UserError
-from layerwise.files import damaged, pack_tensors, read_document, read_tensors, write_atomically
+from layerwise.files import damaged, pack_tensors, read_document, read_tensors, write_together
 from layerwise.network import Network
 from layerwise.plan import Plan
 from layerwise.readout import Readout
@@ -28,6 +28,7 @@ class Manifest(BaseModel):
     filled: list[int]
     fused: bool
     plan: Plan
+    held_out: str
     weights: Annotated[str, Field(pattern=WEIGHTS)]
 
 
@@ -35,9 +36,10 @@ def _weights_name(content: bytes) -> str:
     return f"weights-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
 
 
-def save(network: Network, folder: Path) -> None:
-    # Weights are named by their content and the manifest goes last, so an older model
-    # in this folder stays whole until the new one is.
+def model_files(network: Network) -> dict[str, bytes | str]:
+    """Weights are named by their content and the manifest goes last, so that an older model
+    in the same folder stays whole until the new one is.
+    """
     content = pack_tensors(network.state_dict())
     manifest = Manifest(
         image_shape=network.image_shape,
@@ -46,12 +48,17 @@ def save(network: Network, folder: Path) -> None:
         filled=[block.filled for block in network.blocks],
         fused=network.is_fused,
         plan=network.plan,
+        held_out=network.held_out,
         weights=_weights_name(content),
     )
-    write_atomically(folder / manifest.weights, content)
-    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1))
+    return {manifest.weights: content, MANIFEST: manifest.model_dump_json(indent=1)}
+
+
+def save(network: Network, folder: Path) -> None:
+    files = model_files(network)
+    write_together({folder / name: content for name, content in files.items()})
     for path in folder.iterdir():
-        if re.match(WEIGHTS, path.name) and path.name != manifest.weights:
+        if re.match(WEIGHTS, path.name) and path.name not in files:
             path.unlink()
 
 
@@ -79,7 +86,7 @@ def load(folder: str | os.PathLike[str]) -> Network:
 
 
 def _blank(manifest: Manifest) -> Network:
-    network = Network(manifest.image_shape, manifest.classes, manifest.plan)
+    network = Network(manifest.image_shape, manifest.classes, manifest.plan, manifest.held_out)
     k, features = len(manifest.classes), 0
     for depth, (spec, filled) in enumerate(zip(manifest.blocks, manifest.filled, strict=True)):
         network.append(Block(spec, filled=filled), Readout.blank(spec.features, k))

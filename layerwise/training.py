@@ -23,7 +23,7 @@ CENTRING_IMAGES = 1024
 
 @torch.no_grad()
 def train(data: Dataset, plan: Plan, learn: Learn, seed: int, progress: Progress = silent) -> Network:
-    """Grow a network one frozen block at a time. The test split is never touched."""
+    """Grow a network one frozen block at a time. Nothing is fitted to the test split, or chosen on it."""
     network = empty_network(data, plan)
     specs = plan.blocks(data.shape)
     stream, held_out = (
@@ -48,7 +48,7 @@ def train(data: Dataset, plan: Plan, learn: Learn, seed: int, progress: Progress
 
 
 def empty_network(data: Dataset, plan: Plan) -> Network:
-    network = Network(data.shape, data.classes, plan)
+    network = Network(data.shape, data.classes, plan, data.test.fingerprint)
     network.preprocess.mean = unit_range(data.train.images[:CENTRING_IMAGES]).mean((0, 2, 3))[:, None, None]
     return network
 

@@ -6,6 +6,7 @@ from probes.geometry import cka, cka_matrix, class_separation, effective_rank, f
 from probes.models import load_model, untrained
 from probes.probing import ProbePlan, probe
 from probes.result import ProbedCut, ProbeResult
+from probes.storage import load_truncated
 from probes.subject import Subject
 from probes.truncated import Truncated, latencies
 
@@ -23,6 +24,7 @@ __all__ = [
     "fuse_subsets",
     "latencies",
     "load_model",
+    "load_truncated",
     "probe",
     "receptive_field",
     "shapley",

@@ -21,6 +21,7 @@ class Neighbours(nn.Module):
     votes: Tensor
     penalty: Tensor
     temperature: Tensor
+    validation_accuracy: Tensor
 
     def __init__(self, bank: Tensor, votes: Tensor, count: int) -> None:
         """`bank` has rows of unit length, and `votes` (n, k) is what each gives to each class."""
@@ -31,6 +32,7 @@ class Neighbours(nn.Module):
         # The count plays the penalty's part: validation chooses it, and more of it smooths more.
         self.register_buffer("penalty", torch.tensor(float(count), dtype=torch.float64))
         self.register_buffer("temperature", torch.ones(()))
+        self.register_buffer("validation_accuracy", torch.zeros((), dtype=torch.float64))
 
     def forward(self, features: Tensor) -> Tensor:
         cosines, rows = (F.normalize(features, dim=1) @ self.bank.T).topk(self.count)

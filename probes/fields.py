@@ -46,7 +46,10 @@ def top_patches(subject: Subject, cut: Cut, images: Tensor, filters: int = 8, co
         return cut.layout.maps(tensor)[:, channels].flatten(2).max(2)
 
     with borrowed(subject.model):
-        peaks = [tap(subject.model, subject.prepare(b), {cut.site: peak})[cut.site] for b in subject.batches(images)]
+        peaks = [
+            tap(subject.model, subject.prepare(b), {cut.site: peak})[cut.site]
+            for b in subject.batches(images)
+        ]
     values, places = (torch.cat(parts) for parts in zip(*peaks, strict=True))
     best = values.T.topk(min(count, len(images))).indices
     places = places.T.gather(1, best)

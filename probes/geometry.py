@@ -52,4 +52,6 @@ def first_right(correct: Tensor, labels: Tensor, k: int) -> Tensor:
     `correct` (cuts, n) says which images each cut gets right.
     """
     first = (correct & (correct.cumsum(0) == 1)).double()
-    return first.new_zeros(len(first), k).index_add_(1, labels, first) / labels.bincount(minlength=k).clamp_min(1)
+    return first.new_zeros(len(first), k).index_add_(1, labels, first) / labels.bincount(
+        minlength=k
+    ).clamp_min(1)

@@ -50,7 +50,9 @@ def find_layout(
     else:
         channel_axis = last if len(axes) == 2 else first
     sides = [shape[axis] for axis in axes if axis != channel_axis]
-    extra, size = _token_grid(sides[0], aspect) if len(sides) == 1 else (0, (math.prod(sides[:-1]), sides[-1]))
+    extra, size = (
+        _token_grid(sides[0], aspect) if len(sides) == 1 else (0, (math.prod(sides[:-1]), sides[-1]))
+    )
     return Layout(
         batch_axis=batch_axis,
         channel_axis=channel_axis,

@@ -51,10 +51,14 @@ def load_model(spec: str) -> Loaded:
         with seeded("model"):
             made = made if isinstance(made, nn.Module) else made()
     except Exception as error:  # The user's own code.
-        raise UserError(f"{spec} failed when called with no arguments: {type(error).__name__}: {error}") from error
+        raise UserError(
+            f"{spec} failed when called with no arguments: {type(error).__name__}: {error}"
+        ) from error
     model, preprocess = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(model, nn.Module):
-        raise UserError(f"{spec} gave a {type(model).__name__}. Return a torch module, or (module, preprocess).")
+        raise UserError(
+            f"{spec} gave a {type(model).__name__}. Return a torch module, or (module, preprocess)."
+        )
     return Loaded(f"{Path(place).name}:{function}", model, preprocess)
 
 
@@ -77,7 +81,9 @@ def _hugging_face(source: str) -> nn.Module:
     transformers.logging.set_verbosity_error()  # It would warn that the classifier's weights go unused.
     try:
         with seeded("model"):
-            model = transformers.AutoModel.from_pretrained(source, use_safetensors=True, trust_remote_code=False)
+            model = transformers.AutoModel.from_pretrained(
+                source, use_safetensors=True, trust_remote_code=False
+            )
     except (OSError, ValueError, ImportError) as error:
         raise UserError(
             f"cannot load hf:{source}: {str(error).strip().splitlines()[0]} Check the ID and the network. "
@@ -92,7 +98,7 @@ def _hugging_face(source: str) -> nn.Module:
 
 
 def model_fingerprint(model: nn.Module) -> str:
-    content = hashlib.sha256(repr(model).encode())
+    content = hashlib.sha256(repr([(n, type(m).__name__) for n, m in model.named_modules()]).encode())
     for tensor in (*model.parameters(), *model.buffers()):
         content.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return content.hexdigest()[:16]

@@ -50,7 +50,9 @@ class Prepare(nn.Module):
         resize = recipe.resize or size
         if isinstance(resize, int):
             resize = [int(side * resize / min(size)) for side in size]
-        for name, before, after, crop in zip(("rows", "columns"), size, resize, recipe.crop or resize, strict=True):
+        for name, before, after, crop in zip(
+            ("rows", "columns"), size, resize, recipe.crop or resize, strict=True
+        ):
             self.register_buffer(name, _resampling(before, after, crop, recipe.mode))
         self.register_buffer("mean", torch.tensor(recipe.mean)[:, None, None])
         self.register_buffer("std", torch.tensor(recipe.std)[:, None, None])
@@ -109,7 +111,11 @@ def _hugging_face_recipe(config: Any) -> Recipe:
     size = getattr(config, "image_size", None)
     bare = Recipe(channels=getattr(config, "num_channels", 3), resize=size and sides(size))
     try:
-        given = ImageProcessingMixin.get_image_processor_dict(config.name_or_path)[0] if config.name_or_path else {}
+        given = (
+            ImageProcessingMixin.get_image_processor_dict(config.name_or_path)[0]
+            if config.name_or_path
+            else {}
+        )
     except OSError:
         given = {}
     if not (size := given.get("size")):

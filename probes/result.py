@@ -68,4 +68,6 @@ class ProbeResult:
     def truncate(self, cut: str | None = None) -> Truncated:
         """The network up to this cut, or the recommended one, with its probe as the classifier."""
         probed = self[cut] if cut else self.recommended
-        return Truncated(self.subject, self.subject.cut(probed.name), probed.pool, probed.readout, self.classes)
+        return Truncated(
+            self.subject, self.subject.cut(probed.name), probed.pool, probed.readout, self.classes
+        )

@@ -59,7 +59,10 @@ class Subject:
         start = 0
         for batch in self.batches(images):
             taken = tap(self.model, self.prepare(batch), takers)
-            features = {name: taken[sites[name]] if name in sites else pools[name](unit_range(batch)) for name in pools}
+            features = {
+                name: taken[sites[name]] if name in sites else pools[name](unit_range(batch))
+                for name in pools
+            }
             for name, values in features.items():
                 check_finite(values, f"cut {name!r}", start)
             yield slice(start, start + len(batch)), features

@@ -25,7 +25,9 @@ class Truncated(nn.Module):
     It holds its own copy of the weights up to the cut, and computes nothing past it.
     """
 
-    def __init__(self, subject: Subject, cut: Cut, pool: Pool, readout: Classifier, classes: Sequence[str]) -> None:
+    def __init__(
+        self, subject: Subject, cut: Cut, pool: Pool, readout: Classifier, classes: Sequence[str]
+    ) -> None:
         super().__init__()
         if cut.name == INPUT:
             raise UserError("the input row is a baseline, with no network in it. Name one of the cuts.")
@@ -37,11 +39,18 @@ class Truncated(nn.Module):
         }
         self.model = copy.deepcopy(subject.model, emptied).requires_grad_(False)
         self.prepare, self.pool, self.readout = copy.deepcopy((subject.prepare, pool, readout))
-        self.site, self.classes, self.image_shape = cut.site, tuple(classes), subject.cuts[0].shape
+        self.classes, self.image_shape = tuple(classes), subject.cuts[0].shape
+        self.cut, self.held_out = cut, ""
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.readout(tap(self.model, self.prepare(images), {self.site: self.pool})[self.site])
+        if tuple(images.shape[1:]) != self.image_shape:
+            raise UserError(
+                f"this model was probed on images of shape {self.image_shape}, and takes batches of those, "
+                f"not {tuple(images.shape)}. Resize the images and put channels first."
+            )
+        site = self.cut.site
+        return self.readout(tap(self.model, self.prepare(images), {site: self.pool})[site])
 
     def probabilities(self, images: Tensor) -> Tensor:
         """Class probabilities, calibrated on the validation images."""
@@ -49,16 +58,16 @@ class Truncated(nn.Module):
 
 
 def latencies(subject: Subject, cuts: Sequence[Cut], images: Tensor) -> list[float]:
-    """Median seconds an image to reach each cut, and last to run the whole model, on one batch.
+    """Median seconds an image to reach each cut, on one batch.
 
     One pass times them all, so a busy machine slows them alike.
     """
     batch = images[: subject.batch_size]
+    clocks = {cut.site: lambda _: time.perf_counter() for cut in cuts}
     rounds: list[list[float]] = []
     with borrowed(subject.model):
         for _ in range(LATENCY_ROUNDS + 1):
-            clocks = {site: lambda _: time.perf_counter() for site in [*(c.site for c in cuts), ("", 1)]}
             start = time.perf_counter()
             reached = tap(subject.model, subject.prepare(batch), clocks)
-            rounds.append([reached[site] - start for site in [*(c.site for c in cuts), ("", 1)]])
+            rounds.append([reached[cut.site] - start for cut in cuts])
     return [statistics.median(times) / len(batch) for times in zip(*rounds[1:], strict=True)]

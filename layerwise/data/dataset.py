@@ -9,7 +9,7 @@ from torch import Tensor
 
 from layerwise.block import Shape
 from layerwise.errors import UserError
-from layerwise.seeds import generator
+from layerwise.seeds import digest, generator
 
 MAX_VALIDATION = 5000
 
@@ -26,6 +26,12 @@ class Split:
 
     def __getitem__(self, rows: slice | Tensor) -> "Split":
         return Split(self.images[rows], self.labels[rows])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        content = hashlib.sha256(self.images.contiguous().numpy().data)
+        content.update(self.labels.contiguous().numpy().data)
+        return content.hexdigest()[:16]
 
     def shuffled(self, *purpose: object) -> "Split":
         """Reordered so that the first n, for any n, are a stratified random sample."""
@@ -63,14 +69,12 @@ class Dataset:
         _, channels, height, width = self.train.images.shape
         return channels, height, width
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """Changes with any pixel, label, class name or split."""
-        content = hashlib.sha256(repr((self.classes, self.shape)).encode())
-        for split in (self.train, self.validation, self.test):
-            content.update(split.images.contiguous().numpy().data)
-            content.update(split.labels.contiguous().numpy().data)
-        return content.hexdigest()[:16]
+        return digest(
+            self.classes, self.shape, [s.fingerprint for s in (self.train, self.validation, self.test)]
+        )
 
     def resplit(
         self, seed: int, train_size: int | None = None, validation_size: int | None = None

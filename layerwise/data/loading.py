@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,14 +55,23 @@ def load_data(
 
 
 def load_test_split(
-    source: Any, shape: Shape, classes: Sequence[str], skip_unreadable: bool = False
+    source: Any, shape: Shape, classes: Sequence[str], skip_unreadable: bool = False, held_out: str = ""
 ) -> tuple[Split, list[str]]:
-    """The test split as a trained network takes it, or every image if there is no split; and notes."""
+    """The images to score a trained network on, as it takes them; and notes.
+
+    With no test split that is every image, unless they are the very ones that `held_out` was drawn from.
+    """
     name, found = _read(source, Wanted(shape[1:], shape[0], skip_unreadable=skip_unreadable))
     role = next(role for role in (TEST, VALIDATION, TRAIN) if role in found.splits)
     if role != TEST:
+        with suppress(UserError):  # Too few classes or images to have been trained on.
+            if (test := assemble(name, found).test).fingerprint == held_out:
+                return test, [
+                    *found.notes,
+                    f"The model was fitted on {name}, so only its held-out images are scored.",
+                ]
         found.notes.append(
-            f"{name} has no test split, so its {len(found.splits[role][1]):,} {role} images are scored."
+            f"{name} has no test split, so all {len(found.splits[role][1]):,} {role} images are scored."
         )
     return numbered(*found.splits[role], tuple(classes), name), found.notes
 

@@ -1,0 +1,267 @@
+"""The command line. It imports torch only once a command runs, so that help is instant."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from studies.catalog import questions
+
+app = typer.Typer(
+    help="Train CNNs block by block without backprop, and probe where any network can be cut.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+DATA_HELP = (
+    "sample, mnist, fashion-mnist, cifar10, or a path to class folders, .npz, CSV, IDX or CIFAR files."
+)
+Data = Annotated[str, Option(metavar="D", help=DATA_HELP)]
+ImageSize = Annotated[str | None, Option(metavar="SIZE", help="Resize to SIDE or HEIGHTxWIDTH pixels.")]
+Skip = Annotated[bool, Option("--skip-unreadable", help="Skip and count image files that cannot be read.")]
+TrainSize = Annotated[int | None, Option(min=1, help="Images to fit on. Validation images come on top.")]
+Config = Annotated[Path | None, Option(help="A TOML file of settings. `layerwise settings` prints them all.")]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", help="A Python file of your rules, codes or studies.")
+]
+Wandb = Annotated[str | None, Option(metavar="online|offline|disabled", help="Log to Weights & Biases.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run in the --out folder.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and all else on stderr.")]
+Size = Annotated[str, Option(metavar="quick|full", help="Minutes, or about an hour, on 2 cores.")]
+Weights = Annotated[str | None, Option(metavar="none|balanced", help="Weigh rare classes up.")]
+Stored = Annotated[Path, Argument(metavar="DIR", help="A folder from `fit` or `probe`.")]
+Cut = Annotated[str | None, Option(metavar="NAME", help="Stop at this cut, and use its own readout.")]
+Model = Annotated[
+    str | None, Option(help="For a `probe` folder whose model is Python code: that MODEL again.")
+]
+
+
+@app.command(epilog="Studies:\n\n" + "\n\n".join(f"{name}: {asks}" for name, asks in questions().items()))
+def study(
+    name: Annotated[str, Argument(help="One of the studies below, or one from --plugin.")],
+    data: Data = "sample",
+    out: Annotated[Path | None, Option(help="The report's folder. [default: reports/<study>-<data>]")] = None,
+    seeds: Annotated[int | None, Option(min=1, help="How many seeds each arm gets.")] = None,
+    size: Size = "quick",
+    config: Config = None,
+    wandb: Wandb = None,
+    device: Annotated[str, Option(metavar="DEV", help="Only the CPU is supported: cpu or auto.")] = "cpu",
+    overwrite: Overwrite = False,
+    image_size: ImageSize = None,
+    skip_unreadable: Skip = False,
+    plugins: Plugins = None,
+) -> None:
+    """Run a study and write its report."""
+    from studies.commands import study
+    from studies.commands.options import Output, Source
+
+    source, output = Source(data, image_size, skip_unreadable), Output(out, overwrite, wandb)
+    raise typer.Exit(study.run(name, source, output, size, seeds, config, device, plugins or []))
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(metavar="DIR", help="A folder with a results.json.")]) -> None:
+    """Rebuild a report's pages from its results.json, with no training."""
+    from studies.commands.study import rebuild
+
+    rebuild(folder)
+
+
+@app.command()
+def settings(
+    name: Annotated[str, Argument(help="A study's name, fit or probe.")],
+    size: Size = "quick",
+    plugins: Plugins = None,
+) -> None:
+    """Print default settings as TOML, to edit and pass to --config."""
+    from studies.commands.show import show_settings
+
+    show_settings(name, size, plugins or [])
+
+
+@app.command()
+def codes(
+    classes: Annotated[int, Option(metavar="K", help="How many classes.")],
+    kind: Annotated[str, Option(help="obv, bnv, bpv, nov or random.")] = "obv",
+    m: Annotated[int, Option(help="How often each entry repeats.")] = 1,
+    seed: Annotated[int, Option(help="For random codes.")] = 0,
+    plugins: Plugins = None,
+) -> None:
+    """Print a code book, one class a line."""
+    from studies.commands.show import show_codes
+
+    show_codes(kind, classes, m, seed, plugins or [])
+
+
+@app.command()
+def data(
+    path: Annotated[str, Argument(help=DATA_HELP)],
+    image_size: ImageSize = None,
+    skip_unreadable: Skip = False,
+) -> None:
+    """Print the classes, counts, splits and size of a data set."""
+    from studies.commands.options import Source
+    from studies.commands.show import show_data
+
+    show_data(Source(path, image_size, skip_unreadable))
+
+
+@app.command()
+def fit(
+    out: Annotated[Path, Option(help="The model's folder.")],
+    data: Data = "sample",
+    rule: Annotated[
+        str | None, Option(help="obv (default), random, patches, projection, local, backprop.")
+    ] = None,
+    code: Annotated[str | None, Option(help="obv (default), bnv, bpv, nov or random.")] = None,
+    preset: Annotated[str | None, Option(metavar="fast|balanced|best", help="[default: fast]")] = None,
+    widths: Annotated[str | None, Option(metavar="48,96,192", help="Each block's filters.")] = None,
+    train_size: TrainSize = None,
+    seed: int = 0,
+    class_weight: Weights = None,
+    config: Config = None,
+    image_size: ImageSize = None,
+    skip_unreadable: Skip = False,
+    plugins: Plugins = None,
+    wandb: Wandb = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Train a network block by block, and save it."""
+    from studies.commands import fit
+    from studies.commands.options import Output, Source, whole_numbers
+
+    flags = {"rule": rule, "code": code, "preset": preset, "class_weight": class_weight}
+    source, output = (
+        Source(data, image_size, skip_unreadable, train_size),
+        Output(out, overwrite, wandb, json),
+    )
+    fit.run(
+        source, output, config, {**flags, "widths": whole_numbers(widths, "--widths")}, seed, plugins or []
+    )
+
+
+@app.command()
+def evaluate(
+    folder: Stored,
+    data: Annotated[str, Option(metavar="D", help=DATA_HELP)],
+    cut: Cut = None,
+    model: Model = None,
+    skip_unreadable: Skip = False,
+    json: Json = False,
+) -> None:
+    """Score a saved model on a data set's test images."""
+    from studies.commands import use
+
+    use.evaluate(use.Saved(folder, cut, model), data, skip_unreadable, json)
+
+
+@app.command()
+def predict(
+    folder: Stored,
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Image files, or folders of them.")],
+    cut: Cut = None,
+    reject_below: Annotated[
+        float, Option(min=0, max=1, help="Leave the label empty where the confidence is below this.")
+    ] = 0,
+    model: Model = None,
+    skip_unreadable: Skip = False,
+) -> None:
+    """Label images. Prints CSV: path,label,confidence."""
+    from studies.commands import use
+
+    use.predict(use.Saved(folder, cut, model), paths, reject_below, skip_unreadable)
+
+
+@app.command()
+def export(
+    folder: Stored,
+    out: Annotated[Path, Option(metavar="FILE.onnx|FILE.pt2", help="The file to write.")],
+    cut: Cut = None,
+    model: Model = None,
+) -> None:
+    """Write a saved model as ONNX or .pt2, with its preprocessing and class names."""
+    from studies.commands import use
+
+    use.export(use.Saved(folder, cut, model), out)
+
+
+@app.command()
+def probe(
+    models: Annotated[
+        list[str],
+        Argument(
+            metavar="MODEL [MODEL]",
+            help="A `fit` folder, hf:ID, package.module:function or file.py:function. Two are compared.",
+        ),
+    ],
+    data: Data = "sample",
+    out: Annotated[
+        Path | None, Option(help="The report's folder. [default: reports/probe-<model>-<data>]")
+    ] = None,
+    cuts: Annotated[
+        str | None, Option(metavar="A,B", help="[default: the ends of stages and blocks]")
+    ] = None,
+    train_size: TrainSize = None,
+    validation_size: Annotated[
+        int | None, Option(min=1, help="Images to choose penalties and the cut on.")
+    ] = None,
+    test_size: Annotated[int | None, Option(min=1, help="Score on at most this many test images.")] = None,
+    list_cuts: Annotated[
+        bool, Option("--list", help="Only show each cut's shape, parameters and FLOPs.")
+    ] = False,
+    all_cuts: Annotated[bool, Option("--all", help="Take every module's output as a cut.")] = False,
+    classifier: Annotated[str | None, Option(metavar="ridge|knn|logistic", help="[default: ridge]")] = None,
+    pooling: Annotated[str | None, Option(metavar="grid|mean|cls", help="[default: grid]")] = None,
+    features: Annotated[int | None, Option(min=1, help="Give every cut this many features.")] = None,
+    untrained: Annotated[
+        bool, Option("--untrained", help="Also probe the model with random weights.")
+    ] = False,
+    save_features: Annotated[bool, Option("--save-features", help="Also write features.npz.")] = False,
+    class_weight: Weights = None,
+    seed: int = 0,
+    config: Config = None,
+    image_size: ImageSize = None,
+    skip_unreadable: Skip = False,
+    wandb: Wandb = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Find where a network can be cut, and what that saves and costs."""
+    from studies.commands import probe
+    from studies.commands.options import Output, Source
+
+    source = Source(data, image_size, skip_unreadable, train_size, validation_size, test_size)
+    names = tuple(name.strip() for name in (cuts or "").split(",") if name.strip())
+    request = probe.Request(tuple(models), names, all_cuts, untrained, save_features, seed)
+    flags = {"classifier": classifier, "pooling": pooling, "features": features, "class_weight": class_weight}
+    if list_cuts:
+        probe.list_cuts(request, source, json)
+    else:
+        probe.run(request, source, Output(out, overwrite, wandb, json), config, flags)
+
+
+def main() -> None:
+    try:
+        app(prog_name="layerwise")
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        _fail(
+            f"{error.strerror or error}{where}. Finished work is kept: mend this and run the same command again."
+        )
+    except ValueError as error:
+        from layerwise.errors import UserError
+
+        if not isinstance(error, UserError):
+            raise
+        _fail(str(error))
+
+
+def _fail(message: str) -> None:
+    typer.echo(f"Error: {message}", err=True)
+    sys.exit(2)

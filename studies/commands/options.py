@@ -1,0 +1,85 @@
+"""Flags that several commands share."""
+
+import hashlib
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from layerwise.data import Dataset, load_data
+from layerwise.errors import UserError
+from layerwise.plugins import import_file
+from studies.commands.terminal import say
+from studies.tracking import Tracker
+
+
+@dataclass(frozen=True)
+class Source:
+    data: str
+    image_size: str | None = None
+    skip_unreadable: bool = False
+    train_size: int | None = None
+    validation_size: int | None = None
+    test_size: int | None = None
+
+    def load(self, seed: int = 0, photo_side: int = 64, size: tuple[int, int] | None = None) -> Dataset:
+        """`size` serves where the user gave no --image-size."""
+        if self.image_size is not None:
+            if not (sides := re.fullmatch(r"(\d{1,9})(?:\s*[xX×,]\s*(\d{1,9}))?", self.image_size.strip())):
+                raise UserError(
+                    f"--image-size is {self.image_size!r}. Give a side (64) or HEIGHTxWIDTH (48x64)."
+                )
+            size = int(sides[1]), int(sides[2] or sides[1])
+        return load_data(
+            self.data,
+            train_size=self.train_size,
+            validation_size=self.validation_size,
+            test_size=self.test_size,
+            image_size=size,
+            photo_side=photo_side,
+            skip_unreadable=self.skip_unreadable,
+            seed=seed,
+        )
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: Path | None
+    overwrite: bool
+    wandb: str | None
+    json: bool = False
+
+    def folder_or(self, *names: str) -> Path:
+        return self.folder or Path("reports", re.sub(r"[^\w.]+", "-", "-".join(names)).strip("-")[:80])
+
+    def tracker(self) -> Tracker:
+        return Tracker(self.wandb, lambda message: say(f"Warning: {message}"))
+
+
+def whole_numbers(text: str | None, flag: str) -> list[int] | None:
+    try:
+        return None if text is None else [int(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise UserError(
+            f"{flag} is {text!r}. Give whole numbers with commas between, as in 48,96,192."
+        ) from None
+
+
+def load_plugins(paths: Sequence[Path]) -> list[str]:
+    """Run each file, and return a fingerprint of each."""
+    for path in paths:
+        import_file(path)
+    return [hashlib.sha256(path.expanduser().read_bytes()).hexdigest()[:16] for path in paths]
+
+
+def typed_command() -> str:
+    """The command as typed, without the flags that only say where its results go."""
+    words, kept = iter(sys.argv[1:]), ["layerwise"]
+    for word in words:
+        if word in ("--out", "--wandb"):
+            next(words, None)
+        elif word not in ("--overwrite", "--json") and not word.startswith(("--out=", "--wandb=")):
+            kept.append(word)
+    return shlex.join(kept)

@@ -1,0 +1,180 @@
+"""`layerwise probe`."""
+
+import io
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import probes
+from layerwise.data import Dataset
+from layerwise.errors import UserError
+from layerwise.network import Network
+from probes import ProbePlan, ProbeResult, Subject
+from probes.models import Loaded, model_fingerprint
+from probes.storage import MANIFEST, WEIGHTS, probe_files
+from studies.commands.options import Output, Source, typed_command
+from studies.commands.study import announce
+from studies.commands.terminal import (
+    cuts_table,
+    describe,
+    json_output,
+    progress_bar,
+    public,
+    say,
+    show,
+    table,
+)
+from studies.config import configured
+from studies.findings import amount
+from studies.folder import Folder, claim_folder
+from studies.outcomes import Outcome
+from studies.probe_report import UNTRAINED, probe_findings, probe_record
+from studies.report.pages import PAGES, render
+from studies.results import RESULTS, DataSummary, Provenance, Results, read_results
+
+FEATURES = "features.npz"
+# Pretrained models usually resize to this, so photographs keep as much detail.
+PHOTO_SIDE = 256
+CKA_IMAGES = 500
+
+
+@dataclass(frozen=True)
+class Request:
+    models: tuple[str, ...]
+    cuts: tuple[str, ...]
+    all_cuts: bool
+    untrained: bool
+    save_features: bool
+    seed: int
+
+    def cut_names(self, subject: Subject) -> list[str]:
+        return [cut.name for cut in (subject.cuts[1:] if self.all_cuts else subject.pick(self.cuts))]
+
+
+def list_cuts(request: Request, source: Source, as_json: bool) -> None:
+    with json_output(as_json) as printed:
+        if len(request.models) > 1:
+            raise UserError("--list takes one model at a time.")
+        (loaded,), data = _load(request, source)
+        subject = Subject.of(loaded.model, data.train.images, loaded.preprocess)
+        cuts = subject.pick(request.cut_names(subject))
+        rows = [[c.name, "×".join(map(str, c.shape)), f"{c.parameters:,}", amount(c.flops)] for c in cuts]
+        show(table(["cut", "shape", "parameters", "FLOPs"], rows))
+        if not request.all_cuts:
+            say(f"--all shows all {len(subject.cuts) - 1} places where this model can be cut.")
+        printed["cuts"] = [
+            {key: getattr(c, key) for key in ("name", "shape", "parameters", "flops")} for c in cuts
+        ]
+
+
+def run(request: Request, source: Source, output: Output, config: Path | None, flags: dict[str, Any]) -> None:
+    with json_output(output.json) as printed:
+        plan, tracker = configured(ProbePlan(), config, **flags), output.tracker()
+        models, data = _load(request, source)
+        subjects = {
+            # Two files may give their models one name.
+            model.name + " (second)" * (model is not models[0] and model.name == models[0].name): Subject.of(
+                model.model, data.train.images, model.preprocess
+            )
+            for model in models
+        }
+        if request.untrained:
+            fresh = probes.untrained(models[0].model, request.seed)
+            subjects[UNTRAINED] = Subject.of(fresh, data.train.images, models[0].preprocess)
+        cuts = {name: request.cut_names(subject) for name, subject in subjects.items()}
+        for part in describe(data):
+            say(part)
+        settings = plan.model_dump(mode="json")
+        weights = [model_fingerprint(model.model) for model in models]
+        inputs = [
+            subject.prepare(data.train.images[:2]).float().std().item() for subject in subjects.values()
+        ]
+        identity = {
+            "command": "probe",
+            **settings,
+            **asdict(request),
+            "models": weights,
+            "preprocessing": inputs,
+        }
+        names = [RESULTS, MANIFEST, WEIGHTS, *PAGES, *[FEATURES] * request.save_features]
+        path = output.folder_or("probe", *(model.name.rpartition("/")[2] for model in models), data.name)
+        with claim_folder(path, {**identity, "data": data.fingerprint}, names, output.overwrite) as folder:
+            if not folder.finished:
+                _probe(request, subjects, cuts, data, plan, folder)
+            results, group = read_results(path), tracker.group("probe", data.name, folder)
+            for outcome in results.trials:
+                group.trial(outcome, settings)
+            group.report(results, [name for name in folder.written if name != FEATURES])
+        for outcome in results.trials:
+            show(f"\n{outcome.arm}")
+            show(cuts_table(outcome.record["cuts"]))
+        announce(results, path)
+        first, *others = (
+            public(each.record) | {"model": each.arm, "seconds": each.seconds} for each in results.trials
+        )
+        printed.update(first, compared=others)
+
+
+def _load(request: Request, source: Source) -> tuple[list[Loaded], Dataset]:
+    if len(request.models) > 2:
+        raise UserError(f"{len(request.models)} models were given. Give one, or two to compare.")
+    models = [probes.load_model(spec) for spec in request.models]
+    only = models[0].model if len(models) == 1 else None
+    return models, source.load(
+        request.seed, PHOTO_SIDE, only.image_shape[1:] if isinstance(only, Network) else None
+    )
+
+
+def _probe(
+    request: Request,
+    subjects: dict[str, Subject],
+    cuts: dict[str, list[str]],
+    data: Dataset,
+    plan: ProbePlan,
+    folder: Folder,
+) -> None:
+    started = time.perf_counter()
+    found: dict[str, ProbeResult] = {}
+    outcomes = []
+    for name, subject in subjects.items():
+        say(f"Probing {len(cuts[name])} cuts of {name}")
+        keep = request.save_features and not found
+        with progress_bar() as progress:
+            result = probes.probe(
+                subject, data, cuts[name], plan=plan, seed=request.seed, keep_features=keep, progress=progress
+            )
+        record = probe_record(result, probes.latencies(subject, subject.pick(cuts[name]), data.train.images))
+        if found and name != UNTRAINED:
+            views = (
+                [each.features["validation"][cut.name][:CKA_IMAGES] for cut in each.cuts[1:]]
+                for each in (next(iter(found.values())), result)
+            )
+            record["cka"] = probes.cka_matrix(*views).tolist()
+        found[name] = result
+        outcomes.append(Outcome(arm=name, seed=request.seed, seconds=result.seconds, record=record))
+    first = next(iter(found.values()))
+    results = Results(
+        study="probe",
+        question=f"Where can {outcomes[0].arm} be cut?",
+        settings=plan.model_dump(mode="json"),
+        data=DataSummary.of(data),
+        provenance=Provenance.here(typed_command(), time.perf_counter() - started),
+        findings=probe_findings(outcomes, plan, data.classes),
+        trials=outcomes,
+    )
+    files = {RESULTS: results.model_dump_json(), **render(results)}
+    files |= probe_files(first, request.models[0], data.test.fingerprint)
+    folder.publish(files | ({FEATURES: _features(first, data)} if request.save_features else {}))
+
+
+def _features(result: ProbeResult, data: Dataset) -> bytes:
+    arrays: dict[str, Any] = {"classes": np.array(data.classes)}
+    for split, by_cut in result.features.items():
+        arrays[f"y_{split}"] = getattr(data, split).labels.numpy()
+        arrays |= {f"x_{split}/{name}": features.numpy() for name, features in by_cut.items()}
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    return content.getvalue()

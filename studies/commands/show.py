@@ -1,0 +1,29 @@
+"""Commands that only print: `codes`, `data` and `settings`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from layerwise.codes import code_book
+from layerwise.plan import Plan
+from probes import ProbePlan
+from studies.commands.options import Source, load_plugins
+from studies.commands.terminal import describe, show
+from studies.config import settings_toml
+from studies.study import find_study
+
+
+def show_codes(kind: str, classes: int, m: int, seed: int, plugins: Sequence[Path]) -> None:
+    load_plugins(plugins)
+    for row in code_book(kind, classes, m, seed):
+        print(*(f"{entry:g}" for entry in row.tolist()))
+
+
+def show_data(source: Source) -> None:
+    for part in describe(source.load(), every_class=True):
+        show(part)
+
+
+def show_settings(name: str, size: str, plugins: Sequence[Path]) -> None:
+    load_plugins(plugins)
+    defaults = {"fit": Plan(), "probe": ProbePlan()}.get(name) or find_study(name).defaults(size)
+    print(settings_toml(defaults.model_dump(mode="json")), end="")

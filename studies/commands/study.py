@@ -1,0 +1,65 @@
+"""`layerwise study` and `layerwise report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from layerwise.errors import UserError
+from layerwise.files import write_together
+from studies.commands.options import Output, Source, load_plugins, typed_command
+from studies.commands.terminal import describe, progress_bar, say, show
+from studies.config import configured
+from studies.report.pages import HTML, render
+from studies.results import Results, read_results
+from studies.runner import run_study
+from studies.study import find_study
+
+# Studies train dozens of small networks, so photographs are shrunk further than for one fit.
+PHOTO_SIDE = 32
+
+
+def run(
+    name: str,
+    source: Source,
+    output: Output,
+    size: str,
+    seeds: int | None,
+    config: Path | None,
+    device: str,
+    plugins: Sequence[Path],
+) -> int:
+    """The exit status: 1 if a trial failed."""
+    if device not in ("cpu", "auto"):
+        raise UserError(f"Layerwise runs on the CPU only, not on {device!r}. Leave --device out.")
+    fingerprints = load_plugins(plugins)
+    kind = find_study(name)
+    settings, tracker = configured(kind.defaults(size), config, seeds=seeds), output.tracker()
+    study = kind(settings, source.load(photo_side=PHOTO_SIDE))
+    for part in describe(study.split(0)):
+        say(part)
+    folder = output.folder_or(name, study.data.name)
+    with progress_bar() as progress:
+        results = run_study(
+            study,
+            folder,
+            command=typed_command(),
+            plugins=fingerprints,
+            overwrite=output.overwrite,
+            tracker=tracker,
+            progress=progress,
+        )
+    announce(results, folder)
+    if failed := [trial for trial in results.trials if trial.status == "failed"]:
+        say(
+            f"Error: {len(failed)} trials failed, the first with {failed[0].cause}\nThe same command tries them again."
+        )
+    return int(bool(failed))
+
+
+def rebuild(folder: Path) -> None:
+    results = read_results(folder)
+    write_together({folder / name: content for name, content in render(results).items()})
+    announce(results, folder)
+
+
+def announce(results: Results, folder: Path) -> None:
+    show(f"\n{results.question}\n{results.findings.answer}\n\nReport: {folder / HTML}")

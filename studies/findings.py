@@ -1,0 +1,170 @@
+"""What a study concludes, as plain data. `results.json` stores it, and the pages only show it."""
+
+import base64
+import io
+from typing import Annotated, Literal
+
+from PIL import Image
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor
+
+Verdict = Literal["supported", "contradicted", "equivalent", "inconclusive"]
+Number = float | None
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Estimate(Part):
+    """A value and its confidence interval. Too little data to bound it leaves the ends as None."""
+
+    value: float
+    low: Number = None
+    high: Number = None
+    level: float = 0.95
+
+    def text(self, digits: int = 1, signed: bool = False) -> str:
+        """As a table shows it: the value, then the interval in brackets."""
+        return f"{number(self.value, digits, signed)} [{self.ends(digits, signed)}]"
+
+    def ends(self, digits: int = 1, signed: bool = True) -> str:
+        if self.low is None or self.high is None:
+            return "unbounded"
+        return f"{number(self.low, digits, signed)} to {number(self.high, digits, signed)}"
+
+    def interval(self, digits: int = 1, signed: bool = True) -> str:
+        return f"{100 * self.level:.3g}% interval {self.ends(digits, signed)}"
+
+
+def number(value: float, digits: int = 1, signed: bool = False) -> str:
+    return f"{value:{'+' if signed else ''}z,.{digits}f}".replace("-", "−")
+
+
+def amount(count: float) -> str:
+    """A large count in three figures, such as 4.12 M."""
+    size, prefix = next(
+        (s, p) for s, p in ((1e9, " G"), (1e6, " M"), (1e3, " k"), (1, "")) if count >= s or s == 1
+    )
+    return f"{count / size:.3g}{prefix}" if count / size < 999.5 else f"{count / size:,.0f}{prefix}"
+
+
+class Claim(Part):
+    """`statement` says that `contrast` is above `margin`. Both are fixed before the run."""
+
+    statement: str
+    contrast: str
+    unit: str
+    margin: float
+    estimate: Estimate
+    verdict: Verdict
+    digits: int = 1
+
+
+class Series(Part):
+    """`colour` names what owns the colour, such as a rule; by default the series itself."""
+
+    name: str
+    x: list[float]
+    y: list[Number]
+    low: list[Number] | None = None
+    high: list[Number] | None = None
+    style: Literal["line", "dashed", "trace", "points", "rings"] = "line"
+    colour: str | None = None
+
+
+class Lines(Part):
+    kind: Literal["lines"] = "lines"
+    title: str = ""
+    x_label: str
+    y_label: str
+    series: list[Series]
+    x_ticks: dict[float, str] = {}
+    x_log: bool = False
+    y_log: bool = False
+    levels: dict[str, float] = {}
+    """Named horizontal lines."""
+
+
+class Intervals(Part):
+    """One estimate a row, with the band from −margin to +margin shaded."""
+
+    kind: Literal["intervals"] = "intervals"
+    title: str = ""
+    x_label: str
+    rows: dict[str, Estimate]
+    margin: Number = None
+
+
+class Heatmap(Part):
+    kind: Literal["heatmap"] = "heatmap"
+    title: str = ""
+    x_label: str
+    y_label: str
+    scale_label: str
+    rows: list[str]
+    columns: list[str]
+    values: list[list[float]]
+    limits: tuple[float, float]
+    digits: int | None = None
+    """With this, each cell shows its number."""
+
+
+class Picture(Part):
+    kind: Literal["picture"] = "picture"
+    title: str = ""
+    png: str
+
+    @classmethod
+    def of(cls, title: str, tiles: Tensor) -> "Picture":
+        """A sheet of tiles (rows, columns, channels, height, width) with values from 0 to 1."""
+        rows, columns, channels, height, width = tiles.shape
+        sheet = tiles.new_ones(rows, height + 1, columns, width + 1, 3)
+        colours = tiles if channels == 3 else tiles.mean(2, keepdim=True)
+        sheet[:, :height, :, :width] = colours.permute(0, 3, 1, 4, 2)
+        pixels = (sheet.flatten(2, 3).flatten(0, 1)[:-1, :-1].clamp(0, 1) * 255).round().byte().numpy()
+        content = io.BytesIO()
+        Image.fromarray(pixels).save(content, "PNG")
+        return cls(title=title, png=base64.b64encode(content.getvalue()).decode())
+
+
+Panel = Annotated[Lines | Intervals | Heatmap | Picture, Field(discriminator="kind")]
+
+
+class Figure(Part):
+    """Panels stand side by side on a wide screen, and one above another on a narrow one."""
+
+    name: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
+    caption: str
+    panels: list[Panel]
+
+
+class Table(Part):
+    caption: str
+    columns: list[str]
+    rows: list[list[str]]
+
+
+class Section(Part):
+    title: str
+    text: list[str] = []
+    claims: list[Claim] = []
+    figures: list[Figure] = []
+    tables: list[Table] = []
+
+
+class Findings(Part):
+    """`answer` and `figure` fill the first screen. `terms` explains them to a reader who knows only CNNs."""
+
+    answer: str
+    terms: str = ""
+    claims: list[Claim] = []
+    figure: Figure | None = None
+    sections: list[Section] = []
+    limits: list[str] = []
+
+    def all_figures(self) -> list[Figure]:
+        return [*filter(None, [self.figure]), *(f for section in self.sections for f in section.figures)]
+
+    def all_claims(self) -> list[Claim]:
+        return [*self.claims, *(claim for section in self.sections for claim in section.claims)]

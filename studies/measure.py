@@ -1,0 +1,99 @@
+"""Turning trained networks into records, which are plain JSON."""
+
+import base64
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from layerwise.data import Dataset, Split
+from layerwise.errors import Diverged
+from layerwise.fitting import fit
+from layerwise.metrics import Score
+from layerwise.network import FUSED, Network
+from layerwise.plan import Plan
+from probes import ProbedCut
+
+Record = dict[str, Any]
+Candidate = TypeVar("Candidate")
+Model = TypeVar("Model")
+
+
+def pack(correct: Tensor) -> str:
+    """Which images were classified rightly, a bit each. Paired intervals need them image by image."""
+    return f"{len(correct)}:{base64.b64encode(np.packbits(correct.numpy()).tobytes()).decode()}"
+
+
+def unpack(packed: str) -> np.ndarray:
+    count, bits = packed.split(":")
+    return np.unpackbits(np.frombuffer(base64.b64decode(bits), np.uint8), count=int(count)).astype(bool)
+
+
+def best_of(
+    candidates: Iterable[Candidate], train: Callable[[Candidate], Model], validate: Callable[[Model], float]
+) -> tuple[Candidate, Model]:
+    """The candidate that validates best. One that diverges only loses, unless they all do."""
+    trained, last_fault = [], Diverged("there was nothing to train.")
+    for candidate in candidates:
+        try:
+            trained.append((candidate, train(candidate)))
+        except Diverged as fault:
+            last_fault = fault
+    if not trained:
+        raise last_fault
+    return max(trained, key=lambda pair: validate(pair[1])) if len(trained) > 1 else trained[0]
+
+
+def fit_tuned(plans: Sequence[Plan], data: Dataset, seed: int) -> Network:
+    def validate(network: Network) -> float:
+        return cut_scores(network, data.validation)[FUSED].accuracy
+
+    return best_of(plans, lambda plan: fit(data, plan=plan, seed=seed), validate)[1]
+
+
+def cut_scores(network: Network, split: Split) -> dict[str, Score]:
+    return {name: Score.of(scores, split.labels) for name, scores in network.scores(split.images).items()}
+
+
+def scored(validation: Score, test: Score) -> Record:
+    return {
+        "validation_accuracy": validation.accuracy,
+        "test_accuracy": test.accuracy,
+        "test_interval": test.interval,
+        "balanced_accuracy": test.balanced_accuracy,
+        "correct": pack(test.correct),
+    }
+
+
+def measure(network: Network, data: Dataset) -> Record:
+    """The fused readout's scores, with each cut's under `cuts`."""
+    validation, test = cut_scores(network, data.validation), cut_scores(network, data.test)
+    cuts = [
+        {
+            "name": name,
+            **scored(validation[name], test[name]),
+            "flops": flops,
+            "parameters": parameters,
+            "features": block.spec.features,
+            "penalty": float(readout.penalty),
+            "filled": block.filled,
+        }
+        for (name, (flops, parameters)), block, readout in zip(
+            network.costs().items(), network.blocks, network.readouts.values(), strict=True
+        )
+    ]
+    plan = network.plan.model_dump(mode="json", exclude_defaults=True)
+    return {**scored(validation[FUSED], test[FUSED]), "cuts": cuts, "plan": plan}
+
+
+def probed(cut: ProbedCut) -> Record:
+    return {
+        "name": cut.name,
+        **scored(cut.validation, cut.test),
+        "flops": cut.flops,
+        "parameters": cut.parameters,
+        "features": cut.features,
+        "penalty": float(cut.readout.penalty),
+        "control_accuracy": cut.control_accuracy,
+    }

@@ -1,0 +1,115 @@
+"""The one runner: it gives every study its caching, resuming, progress, tracking and report."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from layerwise.errors import Diverged, UserError
+from layerwise.files import write_atomically
+from layerwise.fitting import check_plan
+from layerwise.progress import Progress, silent
+from studies.findings import Findings, Section, Table
+from studies.folder import Folder, claim_folder
+from studies.outcomes import Missing, Outcome, Outcomes
+from studies.report.pages import PAGES, render
+from studies.results import RESULTS, DataSummary, Provenance, Results
+from studies.study import Study, Trial
+from studies.tracking import Tracker
+
+
+def run_study(
+    study: Study[Any],
+    out: Path,
+    *,
+    command: str = "",
+    plugins: Sequence[str] = (),
+    overwrite: bool = False,
+    tracker: Tracker | None = None,
+    progress: Progress = silent,
+) -> Results:
+    """Run the trials that `out` does not hold yet, and write the report there.
+
+    `plugins` has a fingerprint of each user's file that the trials depend on.
+    """
+    trials, first = list(study.trials()), study.split(0)
+    if repeated := [pair for pair, count in Counter((t.arm, t.seed) for t in trials).items() if count > 1]:
+        raise UserError(
+            f"two trials share the arm and seed {repeated[0]}. Remove the repeat from the settings."
+        )
+    for plan in {plan.model_dump_json(): plan for trial in trials for plan in trial.plans}.values():
+        check_plan(plan, first)
+    settings, tracker = study.settings.model_dump(mode="json"), tracker or Tracker()
+    identity = {"study": study.name, **settings, "data": study.data.fingerprint, "plugins": list(plugins)}
+    with claim_folder(out, identity, [RESULTS, *PAGES], overwrite) as folder:
+        group = tracker.group(study.name, first.name, folder)
+        outcomes = {trial.key: stored for trial in trials if (stored := _stored(trial, folder))}
+        for trial in trials:
+            if trial.key not in outcomes:
+                progress(f"{trial.arm}, seed {trial.seed}", len(outcomes), len(trials))
+                outcomes[trial.key] = _attempt(study, trial, folder)
+            group.trial(outcomes[trial.key], settings)
+        progress("report", len(trials), len(trials))
+        in_order = [outcomes[trial.key] for trial in trials]
+        results = Results(
+            study=study.name,
+            question=study.question,
+            settings=settings,
+            data=DataSummary.of(first),
+            provenance=Provenance.here(command, sum(outcome.seconds for outcome in in_order)),
+            findings=_findings(study, in_order),
+            trials=in_order,
+        )
+        files = {RESULTS: results.model_dump_json(), **render(results)}
+        folder.publish(files)
+        group.report(results, list(files))
+    return results
+
+
+def _stored(trial: Trial, folder: Folder) -> Outcome | None:
+    try:
+        return Outcome.model_validate_json((folder.work / f"{trial.key}.json").read_bytes())
+    except (FileNotFoundError, ValueError):  # A damaged trial is simply run again.
+        return None
+
+
+def _attempt(study: Study[Any], trial: Trial, folder: Folder) -> Outcome:
+    started = time.perf_counter()
+    outcome = Outcome(arm=trial.arm, seed=trial.seed, options=trial.options)
+    try:
+        outcome.record = study.run(trial)
+        outcome.model_dump_json()
+    except Diverged as fault:
+        outcome.status, outcome.cause = "diverged", str(fault)
+    except Exception as fault:  # One bad trial must not cost the others.
+        outcome.status, outcome.cause, outcome.record = "failed", f"{type(fault).__name__}: {fault}", {}
+    outcome.seconds = time.perf_counter() - started
+    stored = outcome.model_dump_json()
+    if outcome.status != "failed":  # So that the same command tries a failed one again.
+        write_atomically(folder.work / f"{trial.key}.json", stored)
+    # Read back, so that a resumed run analyses exactly what an undisturbed one does.
+    return Outcome.model_validate_json(stored)
+
+
+def _findings(study: Study[Any], outcomes: list[Outcome]) -> Findings:
+    try:
+        findings = study.findings(Outcomes(outcomes))
+    except Missing as arm:
+        findings = Findings(answer=f"There is no answer, because no trial of {arm} finished.")
+    sections, limits = list(findings.sections), list(findings.limits)
+    if study.settings.seeds == 1:
+        limits.append("With one seed, intervals say nothing of how another seed would turn out.")
+    else:
+        limits.append(
+            f"Each arm has {study.settings.seeds} seeds; more would narrow the intervals (--seeds)."
+        )
+    if unfinished := [outcome for outcome in outcomes if outcome.status != "done"]:
+        rows = [[each.arm, str(each.seed), each.status, each.cause] for each in unfinished]
+        summary = f"{len(unfinished)} of {len(outcomes)} trials diverged or failed"
+        table = Table(caption=f"{summary}.", columns=["Arm", "Seed", "Outcome", "Cause"], rows=rows)
+        sections.insert(0, Section(title="Trials that did not finish", tables=[table]))
+        limits.append(
+            f"{summary}. Comparisons use the seeds that finished, which can flatter an unstable arm."
+        )
+    return findings.model_copy(update={"sections": sections, "limits": limits})

@@ -1,0 +1,109 @@
+"""What a study is: settings → independent trials → records → findings."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from layerwise.data import Dataset
+from layerwise.errors import unknown_name
+from layerwise.plan import Plan
+from layerwise.seeds import digest
+from layerwise.settings import Settings
+from studies import catalog
+from studies.findings import Findings
+from studies.measure import Record, fit_tuned, measure
+from studies.outcomes import Outcomes
+
+MAX_SEEDS = 1000
+SIZES = ("quick", "full")
+
+
+class StudySettings(Settings):
+    """Sizes are upper bounds, so that they suit a data set of any size. `margin` is in points of accuracy."""
+
+    seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)] = 4
+    train_size: PositiveInt = 3000
+    validation_size: PositiveInt = 1000
+    test_size: PositiveInt = 2000
+    margin: NonNegativeFloat = 0.5
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One piece of work, which depends on nothing but these values and the data.
+
+    Trials of one `arm` differ by seed alone. Where there are several `plans`, validation picks one.
+    """
+
+    arm: str
+    seed: int
+    plans: tuple[Plan, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return digest(self.arm, self.seed, [plan.model_dump() for plan in self.plans], self.options)
+
+
+SettingsT = TypeVar("SettingsT", bound=StudySettings)
+
+
+class Study(ABC, Generic[SettingsT]):
+    """A subclass's docstring is its question. `quick` and `full` are its two sizes of settings."""
+
+    name: ClassVar[str]
+    quick: SettingsT
+    full: SettingsT
+
+    def __init__(self, settings: SettingsT, data: Dataset) -> None:
+        self.settings, self.data = settings, data.with_test_size(settings.test_size)
+
+    @classmethod
+    def defaults(cls, size: str) -> Any:
+        if size not in SIZES:
+            raise unknown_name("size", size, SIZES)
+        return getattr(cls, size)
+
+    @property
+    def question(self) -> str:
+        return " ".join(inspect.cleandoc(self.__doc__ or self.name).split("\n\n")[0].split())
+
+    @property
+    def seeds(self) -> range:
+        return range(self.settings.seeds)
+
+    def split(self, seed: int) -> Dataset:
+        """The seed's own training and validation images. All arms share them, and all seeds the test images."""
+        return self.data.capped(seed, self.settings.train_size, self.settings.validation_size)
+
+    @abstractmethod
+    def trials(self) -> Iterable[Trial]: ...
+
+    def run(self, trial: Trial) -> Record:
+        """By default: fit the trial's plans, keep the best on validation, and score it at every cut."""
+        data = self.split(trial.seed)
+        return measure(fit_tuned(trial.plans, data, trial.seed), data)
+
+    @abstractmethod
+    def findings(self, outcomes: Outcomes) -> Findings: ...
+
+
+STUDIES: dict[str, type[Study[Any]]] = {}
+StudyT = TypeVar("StudyT", bound=type[Study[Any]])
+
+
+def register_study(study: StudyT) -> StudyT:
+    """Make a study available by name to the command line."""
+    STUDIES[study.name] = study
+    return study
+
+
+def find_study(name: str) -> type[Study[Any]]:
+    catalog.load()
+    if name not in STUDIES:
+        raise unknown_name("study", name, STUDIES)
+    return STUDIES[name]

@@ -1,0 +1,44 @@
+"""From an interval and a margin to a verdict, and to words that claim no more than it does."""
+
+from studies.findings import Claim, Estimate, Verdict, number
+
+
+def verdict(estimate: Estimate, margin: float) -> Verdict:
+    if estimate.low is None or estimate.high is None:
+        return "inconclusive"
+    if estimate.low > margin:
+        return "supported"
+    if estimate.high < -margin:
+        return "contradicted"
+    return "equivalent" if -margin <= estimate.low and estimate.high <= margin else "inconclusive"
+
+
+def claim(
+    statement: str, contrast: str, estimate: Estimate, margin: float, unit: str = "points", digits: int = 1
+) -> Claim:
+    return Claim(
+        statement=statement,
+        contrast=contrast,
+        unit=unit,
+        margin=margin,
+        estimate=estimate,
+        verdict=verdict(estimate, margin),
+        digits=digits,
+    )
+
+
+def lead(made: Claim, supported: str, contradicted: str, equivalent: str) -> str:
+    """The opening words that suit the verdict."""
+    words = {"supported": supported, "contradicted": contradicted, "equivalent": equivalent}
+    if made.verdict in words:
+        return words[made.verdict]
+    low, high = made.estimate.low, made.estimate.high
+    if low is not None and high is not None and (low > 0 or high < 0):
+        return "There is a difference, but it may be too small to matter."
+    return "This run cannot tell."
+
+
+def gap(estimate: Estimate) -> str:
+    """For "A scores … B": how far above or below, with the interval."""
+    side = "above" if estimate.value >= 0 else "below"
+    return f"{number(abs(estimate.value))} points ({estimate.interval()}) {side}"
