@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from layerwise.errors import UserError
 from layerwise.readout import Readout
 from probes.classifiers import Neighbours
 from probes.cuts import INPUT, Cut
 from probes.hooks import borrowed, tap
 from probes.pooling import Pool
 from probes.subject import Subject
-from layerwise.errors import UserError
 
 Classifier = Readout | Neighbours
 LATENCY_ROUNDS = 7

@@ -69,7 +69,7 @@ class Series(Part):
     y: list[Number]
     low: list[Number] | None = None
     high: list[Number] | None = None
-    style: Literal["line", "dashed", "trace", "points", "rings"] = "line"
+    style: Literal["line", "dashed", "trace", "points", "dots", "rings"] = "line"
     colour: str | None = None
 
 

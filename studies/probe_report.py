@@ -109,7 +109,13 @@ def _figure(outcomes: Sequence[Outcome]) -> Figure:
         if raw["control_accuracy"] is not None:
             controls = [100 * cut["control_accuracy"] for cut in cuts]
             lines.append(
-                Series(name="shuffled labels", x=lines[0].x, y=controls, style="dashed", colour="shuffled")
+                Series(
+                    name="shuffled labels",
+                    x=lines[0].x,
+                    y=controls,
+                    style="dashed",
+                    colour="shuffled targets",
+                )
             )
         ring = Series(
             name="recommended cut", x=[chosen[key] / unit], y=[100 * chosen["test_accuracy"]], style="rings"

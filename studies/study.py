@@ -18,14 +18,14 @@ from studies.findings import Findings
 from studies.measure import Record, fit_tuned, measure
 from studies.outcomes import Outcomes
 
-MAX_SEEDS = 1000
+Seeds = Annotated[int, Field(ge=1, le=1000)]
 SIZES = ("quick", "full")
 
 
 class StudySettings(Settings):
     """Sizes are upper bounds, so that they suit a data set of any size. `margin` is in points of accuracy."""
 
-    seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)] = 4
+    seeds: Seeds = 4
     train_size: PositiveInt = 3000
     validation_size: PositiveInt = 1000
     test_size: PositiveInt = 2000

@@ -27,15 +27,10 @@ def claim(
     )
 
 
-def lead(made: Claim, supported: str, contradicted: str, equivalent: str) -> str:
-    """The opening words that suit the verdict."""
+def lead(made: Claim, supported: str, contradicted: str, equivalent: str, inconclusive: str) -> str:
+    """The words that suit the verdict."""
     words = {"supported": supported, "contradicted": contradicted, "equivalent": equivalent}
-    if made.verdict in words:
-        return words[made.verdict]
-    low, high = made.estimate.low, made.estimate.high
-    if low is not None and high is not None and (low > 0 or high < 0):
-        return "There is a difference, but it may be too small to matter."
-    return "This run cannot tell."
+    return words.get(made.verdict, inconclusive)
 
 
 def gap(estimate: Estimate) -> str:

@@ -28,7 +28,7 @@ STYLE: dict[Any, Any] = {
     "svg.hashsalt": "layerwise",
     "savefig.dpi": 150,
 }
-LINE_STYLES = {"line": "-", "dashed": "--", "trace": "-", "points": "", "rings": ""}
+LINE_STYLES = {"line": "-", "dashed": "--", "trace": "-", "points": "", "dots": "", "rings": ""}
 MAX_TICKS = 32
 
 
@@ -79,6 +79,7 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
         extras: dict[str, Any] = {
             "trace": {"marker": "", "linewidth": 1.1},
             "rings": {"marker": "o", "markersize": 11, "fillstyle": "none"},
+            "dots": {"marker": "o", "markersize": 3, "alpha": 0.5, "markeredgewidth": 0},
             "dashed": {"fillstyle": "none"},
         }.get(each.style, {})  # type: ignore[assignment]
         options = {"color": colour, "marker": marker, "markersize": 5, "linestyle": LINE_STYLES[each.style]}

@@ -11,7 +11,7 @@ FIXED = {
     "projection": ("#CC79A7", "D"),
     "local": ("#009E73", "^"),
     "backprop": ("#000000", "X"),
-    "shuffled": ("#D55E00", "x"),
+    "shuffled targets": ("#D55E00", "x"),
     "bnv": ("#56B4E9", "P"),
     "bpv": ("#882255", "<"),
     "nov": ("#999933", ">"),

@@ -1,0 +1,386 @@
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch.nn import functional as F
+
+import probes
+from layerwise.data import Dataset
+from layerwise.errors import Diverged, UserError
+from layerwise.fitting import fit
+from layerwise.metrics import Score
+from layerwise.moments import Moments
+from layerwise.plan import Plan, Sizes
+from layerwise.ridge import solve
+from layerwise.selection import one_hot
+from studies.charts import claims_chart
+from studies.findings import Estimate, Figure, Findings, Intervals, Lines, Section, Series, Table, number
+from studies.measure import Record
+from studies.ordinary_cnn import OrdinaryCNN, snapshots
+from studies.outcomes import Outcomes, where_possible
+from studies.spikes import find_spikes, last_calm
+from studies.statistics import over_seeds
+from studies.study import Seeds, Study, StudySettings, Trial, register_study
+from studies.tuning import SMALL_NETWORK
+from studies.verdicts import claim
+
+BASELINE, FORWARD = "baseline", "forward learning"
+SLOWER, LARGER, NO_TAIL, FRESH = (
+    "lower learning rate",
+    "larger batches",
+    "no tiny last batch",
+    "fresh BatchNorm statistics",
+)
+CAUSES = {
+    SLOWER: "The learning rate",
+    LARGER: "The batch size",
+    NO_TAIL: "The tiny last batch",
+    FRESH: "Stale BatchNorm statistics",
+}
+STATISTICS_IMAGES = 128
+LOSS = "Held-out cross-entropy (nats)"
+
+
+class SpikeSettings(StudySettings):
+    """`margin` is in spikes for each 100 evaluations, and `accuracy_margin` in points."""
+
+    seeds: Seeds = 5
+    train_size: PositiveInt = 2100
+    validation_size: PositiveInt = 256
+    test_size: PositiveInt = 1000
+    margin: NonNegativeFloat = 1.0
+    accuracy_margin: NonNegativeFloat = 2.0
+    widths: Sizes = (8, 16, 32)
+    epochs: PositiveInt = 10
+    learning_rate: PositiveFloat = 0.05
+    batch_size: Annotated[int, Field(ge=4)] = 32
+    last_batch: Annotated[int, Field(ge=2)] = 2
+    intervention_factor: Annotated[int, Field(ge=2)] = 4
+    spike_ratio: Annotated[float, Field(gt=1)] = 1.3
+    spike_window: PositiveInt = 5
+    probed_spikes: PositiveInt = 6
+    network: Plan = SMALL_NETWORK.but(widths=(8, 16, 32))
+
+
+@register_study
+class LossSpikes(Study[SpikeSettings]):
+    """Why does a CNN's held-out loss sometimes jump for one evaluation and then recover?"""
+
+    name = "loss-spikes"
+    quick = SpikeSettings()
+    full = SpikeSettings(
+        seeds=8,
+        train_size=8200,
+        validation_size=500,
+        test_size=2000,
+        widths=(16, 32, 64),
+        epochs=12,
+        batch_size=64,
+        probed_spikes=12,
+        network=SMALL_NETWORK,
+    )
+
+    def _layout(self, n: int) -> tuple[int, int]:
+        """The baseline's batch size, and how many of the n images fill whole batches in every arm."""
+        factor, spare = self.settings.intervention_factor, n - self.settings.last_batch
+        batch = min(self.settings.batch_size, spare // (2 * factor))
+        if batch < 2:
+            raise UserError(
+                f"loss-spikes needs at least {4 * factor + self.settings.last_batch} training images, and has {n}."
+            )
+        return batch, spare - spare % (batch * factor)
+
+    def trials(self) -> Iterator[Trial]:
+        self._layout(len(self.split(0).train))
+        for seed in self.seeds:
+            yield from (Trial(arm, seed) for arm in (BASELINE, *CAUSES))
+            yield Trial(FORWARD, seed, (self.settings.network,))
+
+    def run(self, trial: Trial) -> Record:
+        data, settings, arm = self.split(trial.seed), self.settings, trial.arm
+        batch, whole = self._layout(len(data.train))
+        factor = settings.intervention_factor
+        size = batch * (factor if arm == LARGER else 1)
+        batches = [size] * (whole // size) + [settings.last_batch] * (arm != NO_TAIL)
+        data = replace(data, train=data.train[: whole + settings.last_batch])
+        if arm == FORWARD:
+            return self._curve(*_forward_losses(trial, data, batches))
+        model = OrdinaryCNN(data.shape[0], settings.widths, len(data.classes), trial.seed)
+        rate = settings.learning_rate / (factor if arm == SLOWER else 1)
+        epochs, ends, models = zip(
+            *snapshots(model, data.train, batches, settings.epochs, rate, batch * factor, trial.seed),
+            strict=True,
+        )
+        if arm == FRESH:
+            models = tuple(
+                each.with_fresh_statistics(data.train.images[:STATISTICS_IMAGES]) for each in models
+            )
+        losses = [each.loss_on(data.validation) for each in models]
+        record = self._curve(list(epochs), losses)
+        record["test_accuracy"] = Score.of(models[-1].scores(data.test.images), data.test.labels).accuracy
+        record["at_epoch_end"] = sum(ends[spike] for spike in record["spikes"])
+        record["epoch_ends"] = sum(ends[settings.spike_window : -settings.spike_window])
+        if arm == BASELINE:
+            tallest = sorted(record["spikes"], key=lambda spike: -losses[spike])[: settings.probed_spikes]
+            pairs = [(last_calm(losses, spike, settings.spike_window), spike) for spike in sorted(tallest)]
+            record["autopsies"] = [[_accuracies(models[moment], data) for moment in pair] for pair in pairs]
+        return record
+
+    def _curve(self, epochs: list[float], losses: list[float]) -> Record:
+        if not all(map(math.isfinite, losses)):
+            raise Diverged("the held-out loss became infinite. Lower `learning_rate`.")
+        spikes = find_spikes(losses, self.settings.spike_ratio, self.settings.spike_window)
+        judged = max(0, len(losses) - 2 * self.settings.spike_window)
+        rate = 100 * len(spikes) / max(1, judged)
+        return {
+            "epochs": epochs,
+            "losses": losses,
+            "spikes": spikes,
+            "evaluations": judged,
+            "spike_rate": rate,
+            "last_loss": losses[-1],
+        }
+
+    def findings(self, outcomes: Outcomes) -> Findings:
+        settings, baseline = self.settings, outcomes[BASELINE]
+        count = sum(len(record["spikes"]) for record in baseline)
+
+        def removed(arm: str) -> tuple[str, Estimate]:
+            drops = [a["spike_rate"] - b["spike_rate"] for a, b in outcomes.pairs(BASELINE, arm)]
+            return arm, over_seeds(drops, family=len(CAUSES))
+
+        claims = {
+            arm: claim(
+                f"{CAUSES[arm]} cause{'s' * (arm != FRESH)} spikes.",
+                f"Spikes at baseline minus spikes with {arm}",
+                estimate,
+                settings.margin,
+                "per 100 evaluations",
+            )
+            for arm, estimate in where_possible(*(partial(removed, arm) for arm in CAUSES))
+        }
+        if count and claims:
+            best = max(claims, key=lambda arm: claims[arm].estimate.value)
+            shown = [arm for arm, made in claims.items() if made.verdict == "supported"]
+            answer = (
+                f"The baseline spiked {outcomes.mean(BASELINE, 'spike_rate'):.1f} times in 100 evaluations. The largest change came "
+                f"with {best}: {number(claims[best].estimate.value)} fewer ({claims[best].estimate.interval()}). "
+            ) + (
+                f"Shown to remove spikes: {'; '.join(shown)}."
+                if shown
+                else "This run cannot show that any one change removes them."
+            )
+        else:
+            answer = f"{count or 'No'} spikes appeared in {sum(r['evaluations'] for r in baseline):,} evaluations of the baseline, so this run cannot name a cause."
+            claims = {}
+        first_seed = [_trace(arm, outcomes[arm][0]) for arm in outcomes.finished([BASELINE, FRESH])]
+        curve = Lines(
+            title="The first seed",
+            x_label="Epoch",
+            y_label=LOSS,
+            series=[*first_seed, *_rings(baseline[0])],
+            y_log=True,
+        )
+        effects = (
+            [claims_chart(claims, "Spikes removed, per 100 evaluations", "One change at a time")]
+            if claims
+            else []
+        )
+        batch, _ = self._layout(len(self.split(0).train))
+        return Findings(
+            answer=answer,
+            terms=(
+                f"A spike is a peak above {settings.spike_ratio:g} times the median loss of the {settings.spike_window} evaluations on "
+                "each side. The baseline is an ordinary CNN with BatchNorm, set up with every suspect present: SGD at a constant "
+                f"rate of {settings.learning_rate:g}, batches of {batch}, and a last batch of {settings.last_batch}."
+            ),
+            claims=list(claims.values()),
+            figure=Figure(
+                name="spikes",
+                caption="Intervals are over seeds, widened for four comparisons by Bonferroni's rule.",
+                panels=[curve, *effects],
+            ),
+            sections=where_possible(
+                *(partial(build, outcomes) for build in (self._arms, self._autopsies, self._forward))
+            ),
+            limits=[
+                "The baseline invites spikes on purpose. It says nothing of how common they are in a tuned run.",
+                "Causes can act together, so the effects of the changes need not add up.",
+                "Other thresholds would count other spikes (`spike_ratio`, `spike_window`).",
+            ],
+        )
+
+    def _arms(self, outcomes: Outcomes) -> Section:
+        arms, factor = outcomes.finished([BASELINE, *CAUSES]), self.settings.intervention_factor
+
+        def total(arm: str, key: str) -> int:
+            return sum(record[key] for record in outcomes[arm])
+
+        def across_seeds(arm: str, key: str, scale: int, digits: int) -> str:
+            return over_seeds([scale * record[key] for record in outcomes[arm]]).text(digits)
+
+        rows = [
+            [
+                arm,
+                f"{sum(len(r['spikes']) for r in outcomes[arm])} of {total(arm, 'evaluations')}",
+                f"{total(arm, 'at_epoch_end')} of {total(arm, 'epoch_ends')}",
+                across_seeds(arm, "last_loss", 1, 2),
+                across_seeds(arm, "test_accuracy", 100, 1),
+            ]
+            for arm in arms
+        ]
+        panels = [
+            Lines(
+                title=arm.capitalize().replace("chn", "chN"),
+                x_label="Epoch",
+                y_label=LOSS,
+                series=[_trace(arm, outcomes[arm][0]), *_rings(outcomes[arm][0])],
+                y_log=True,
+            )
+            for arm in arms[1:]
+        ]
+        return Section(
+            title="The interventions",
+            text=[
+                f"Each arm changes one thing, from the same first weights and order of images: a rate {factor} times lower; batches {factor} "
+                f"times larger; the last batch dropped; or BatchNorm's statistics measured again on {STATISTICS_IMAGES} training images before "
+                "each evaluation, which leaves the weights exactly as in the baseline. All are evaluated after the same numbers of images."
+            ],
+            figures=[
+                Figure(
+                    name="arms",
+                    caption="The first seed of each arm. Mind the different scales.",
+                    panels=list(panels),
+                )
+            ],
+            tables=[
+                Table(
+                    caption="Totals over the seeds, and means with 95% intervals.",
+                    columns=[
+                        "Arm",
+                        "Evaluations that spiked",
+                        "Epoch ends that spiked",
+                        "Last loss",
+                        "Last test accuracy (%)",
+                    ],
+                    rows=rows,
+                )
+            ],
+        )
+
+    def _autopsies(self, outcomes: Outcomes) -> Section:
+        title = "Were the features damaged, or only the head?"
+        autopsies = [record["autopsies"] for record in outcomes[BASELINE] if record["autopsies"]]
+        if not autopsies:
+            return Section(title=title, text=["There was no spike to examine."])
+        parts = list(autopsies[0][0][0])
+        drops = {
+            part: [100 * np.mean([calm[part] - spike[part] for calm, spike in seed]) for seed in autopsies]
+            for part in parts
+        }
+        names = {
+            part: "the network's own head" if part == "head" else f"new readout on {part}" for part in parts
+        }
+        claims = {
+            part: claim(
+                "A spike costs the network accuracy."
+                if part == "head"
+                else f"A spike damages the features of {part}.",
+                f"Accuracy of {'a ' * (part != 'head')}{names[part]}, before the spike minus at it",
+                over_seeds(drops[part], family=len(parts)),
+                self.settings.accuracy_margin,
+            )
+            for part in parts
+        }
+        hurt = [part for part in parts[:-1] if claims[part].verdict == "supported"]
+        intact = all(claims[part].verdict == "equivalent" for part in parts[:-1])
+        verdict = (
+            f"Damage shows from {hurt[0]} on."
+            if hurt
+            else "The features stay intact at every depth."
+            if intact
+            else "No depth shows clear damage."
+        )
+        chart = Intervals(
+            x_label="Test accuracy lost at a spike (points)",
+            rows={names[p]: claims[p].estimate for p in parts},
+            margin=self.settings.accuracy_margin,
+        )
+        return Section(
+            title=title,
+            text=[
+                f"{verdict} At {sum(map(len, autopsies))} spikes (each seed's tallest, up to {self.settings.probed_spikes}), and at a typical "
+                "evaluation just before each, a ridge readout was solved afresh on every block. What it wins back was not lost from the features."
+            ],
+            claims=list(claims.values()),
+            figures=[
+                Figure(
+                    name="autopsy",
+                    caption=f"Intervals are over seeds, widened for {len(parts)} comparisons.",
+                    panels=[chart],
+                )
+            ],
+        )
+
+    def _forward(self, outcomes: Outcomes) -> Section:
+        records = outcomes[FORWARD]
+        curves = [
+            Series(name=f"seed {seed}", x=r["epochs"], y=r["losses"], style="trace")
+            for seed, r in list(outcomes.by_seed(FORWARD).items())[:5]
+        ]
+        return Section(
+            title="Forward learning",
+            text=[
+                f"Here the blocks are learned first by the {self.settings.network.rule} rule, and frozen. The same batches, the tiny one included, "
+                "then stream once into a closed-form readout, which is solved after each. A batch counts by its size, and there is no step to overshoot. "
+                f"The same detector finds {sum(len(r['spikes']) for r in records)} spike(s) in {sum(r['evaluations'] for r in records)} evaluations."
+            ],
+            figures=[
+                Figure(
+                    name="forward",
+                    caption="The readout's loss as images arrive.",
+                    panels=[Lines(x_label="Epoch", y_label=LOSS, series=curves, y_log=True)],
+                )
+            ],
+        )
+
+
+def _trace(arm: str, record: Record) -> Series:
+    return Series(
+        name=arm,
+        x=record["epochs"],
+        y=record["losses"],
+        style="trace",
+        colour="backprop" if arm == BASELINE else "intervention",
+    )
+
+
+def _rings(record: Record) -> list[Series]:
+    x, y = ([record[key][spike] for spike in record["spikes"]] for key in ("epochs", "losses"))
+    return [Series(name="spike", x=x, y=y, style="rings", colour="shuffled targets")] if x else []
+
+
+def _accuracies(model: OrdinaryCNN, data: Dataset) -> dict[str, float]:
+    result = probes.probe(model, data, control=False, features=256, penalties=(0.01, 0.1, 1))
+    head = Score.of(model.scores(data.test.images), data.test.labels).accuracy
+    return {**{cut.name: cut.test_accuracy for cut in result.cuts[1:]}, "head": head}
+
+
+@torch.no_grad()
+def _forward_losses(trial: Trial, data: Dataset, batches: list[int]) -> tuple[list[float], list[float]]:
+    network = fit(data, plan=trial.plans[0], seed=trial.seed)
+    last = network.truncate(network.cut_names[-1]).readout
+    *_, held_out = network.features(data.validation.images)
+    moments, epochs, losses = Moments(), [], []
+    for rows in torch.arange(len(data.train)).split(batches):
+        *_, features = network.features(data.train.images[rows])
+        moments.update(features, one_hot(data.train.labels[rows], len(data.classes)))
+        (readout,) = solve(moments, [float(last.penalty)])
+        epochs.append(moments.samples / len(data.train))
+        losses.append(float(F.cross_entropy(readout(held_out) / last.temperature, data.validation.labels)))
+    return epochs, losses

@@ -1,0 +1,51 @@
+"""The candidates that an arm may choose among on validation images."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat
+
+from layerwise.fitting import BACKPROP, rule_names
+from layerwise.plan import Plan
+from layerwise.rule import RULES
+from studies.study import StudySettings
+
+BY_DESCENT = ("local", BACKPROP)
+SMALL_NETWORK = Plan(widths=(16, 32, 64), patches=20, directions=128, penalties=(0.003, 0.03, 0.3)).but(
+    descent={"epochs": 3}
+)
+FULL_NETWORK = Plan(widths=(32, 64, 128), patches=24, directions=200, penalties=(0.003, 0.03, 0.3, 3))
+
+
+class TunedSettings(StudySettings):
+    """Closed-form rules each try every change in `tuning`; rules that descend try every learning rate."""
+
+    network: Plan = SMALL_NETWORK
+    tuning: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)] = (
+        {},
+        {"floor": 1.0, "whitening": 0.3},
+    )
+    learning_rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.03, 0.1)
+
+    def plans(self, **changes: Any) -> tuple[Plan, ...]:
+        plan = self.network.but(**changes)
+        if plan.rule in BY_DESCENT:
+            return tuple(plan.but(descent={"learning_rate": rate}) for rate in self.learning_rates)
+        return tuple(plan.but(**change) for change in self.tuning)
+
+    def tuning_note(self) -> str:
+        return (
+            f"For each seed, validation images chose among {len(self.tuning)} setting(s) for each closed-form arm and "
+            f"{len(self.learning_rates)} learning rate(s) for each arm that descends, over "
+            f"{self.network.descent.epochs} epochs. Wider tuning or longer training could move any arm."
+        )
+
+
+def with_own_rules(rules: Iterable[str]) -> list[str]:
+    """These rules, and then any that the user's own files have registered."""
+    own = [
+        name
+        for name in rule_names()
+        if name in RULES and not RULES[name].learn.__module__.startswith("layerwise.")
+    ]
+    return list(dict.fromkeys([*rules, *own]))
