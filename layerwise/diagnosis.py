@@ -14,8 +14,9 @@ STRONG_PENALTY = 1.0
 TRAINING_IMAGES = 3000
 
 RULE = (
-    f"Underfit: the training error is above {TOLERATED:.0%} and at least a third of the validation error. "
-    f"Otherwise overfit: the validation error is more than {100 * TOLERATED:.0f} points above the training error."
+    f"Underfit: the training error is above {TOLERATED:.0%} and at least a third of the validation error."
+    f" Otherwise overfit: the validation error is more than {100 * TOLERATED:.0f} points above the training"
+    " error."
 )
 
 

@@ -68,7 +68,7 @@ class Stream:
             features[rows] = block.features(output)
             if keep:
                 kept[rows] = output
-        steps = (*self.steps, block)
+        steps: tuple[Callable[[Tensor], Tensor], ...] = (*self.steps, block)
         return Stream(self.images, steps, kept, len(steps) if keep else self.done), features
 
     @torch.no_grad()

@@ -47,7 +47,7 @@ def fuse_subsets(
 
 
 def shapley(worth: Mapping[Subset, float], empty: float = 0.0) -> dict[str, float]:
-    """Each member's mean gain over all orders of joining. The shares add up to the whole's worth less `empty`."""
+    """Each member's mean gain over all orders of joining. They add up to the whole's worth less `empty`."""
     members = max(worth, key=len)
     value = {frozenset(): empty, **{frozenset(subset): amount for subset, amount in worth.items()}}
     n = len(members)

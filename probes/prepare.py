@@ -121,6 +121,7 @@ def _hugging_face_recipe(config: Any) -> Recipe:
     if not (size := given.get("size")):
         return bare
     shortest = size.get("shortest_edge") if isinstance(size, Mapping) else size
+    resize: tuple[int, int] | int
     if shortest and given.get("crop_pct") and shortest < 384:  # ConvNeXt's rule, which ResNet shares.
         resize, crop = int(shortest / given["crop_pct"]), sides(shortest)
     elif given.get("crop_size") and given.get("do_center_crop", True):

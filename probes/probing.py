@@ -57,7 +57,8 @@ def probe(
 ) -> ProbeResult:
     """How well each cut of `model` classifies `data`, which is anything that `load_data` takes.
 
-    `settings` change fields of `plan`, as in `probe(model, data, pooling="cls")`. The model is left as it was.
+    `settings` change fields of `plan`, as in `probe(model, data, pooling="cls")`.
+    The model is left as it was.
     """
     started = time.perf_counter()
     plan = (plan or ProbePlan()).but(**settings)
@@ -139,7 +140,7 @@ def _fit(
     for _ in passes.over("validation", keep=True):
         pass
     for name, held_out in passes.kept["validation"].items():
-        candidates: Sequence[Sequence[Classifier]]
+        candidates: list[list[Any]]
         if is_ridge:
             solved = solve(moments.pop(name), penalties)
             candidates = [[r.outputs(slice(i * k, i * k + k)) for r in solved] for i in range(len(targets))]

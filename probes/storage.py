@@ -64,15 +64,15 @@ def load_truncated(folder: str | Path, cut: str | None = None, model: str | None
         raise damaged(weights, "it is missing, or its checksum is wrong")
     if model is None and runs_code(manifest.model):
         raise UserError(
-            f"{folder} was probed on {manifest.model}, and code that a stored file names is never run unasked. "
-            "Name the model again with --model."
+            f"{folder} was probed on {manifest.model}, and code that a stored file names is never run"
+            " unasked. Name the model again with --model."
         )
     loaded = load_model(model or manifest.model)
     if model_fingerprint(loaded.model) != manifest.model_fingerprint:
         raise UserError(f"{loaded.name} has other weights than the model probed in {folder}. Probe it again.")
     images = torch.rand(3, *manifest.image_shape, generator=generator("dry run"))
     subject = Subject.of(loaded.model, images, loaded.preprocess)
-    named = (name.rpartition("/") + (tensor,) for name, tensor in read_tensors(weights).items())
+    named = ((*name.rpartition("/"), tensor) for name, tensor in read_tensors(weights).items())
     state = {key: tensor for owner, _, key, tensor in named if owner == cut}
     readout: Classifier
     if "bank" in state:

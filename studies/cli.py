@@ -252,7 +252,8 @@ def main() -> None:
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""
         _fail(
-            f"{error.strerror or error}{where}. Finished work is kept: mend this and run the same command again."
+            f"{error.strerror or error}{where}. Finished work is kept: mend this and run the same command"
+            " again."
         )
     except ValueError as error:
         from layerwise.errors import UserError

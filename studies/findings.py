@@ -41,6 +41,10 @@ def number(value: float, digits: int = 1, signed: bool = False) -> str:
     return f"{value:{'+' if signed else ''}z,.{digits}f}".replace("-", "−")
 
 
+def counted(count: float, noun: str) -> str:
+    return f"{count:,g} {noun}{'s' * (count != 1)}"
+
+
 def amount(count: float) -> str:
     """A large count in three figures, such as 4.12 M."""
     size, prefix = next(

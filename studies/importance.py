@@ -36,7 +36,7 @@ class Importance:
 def importance(factors: Mapping[str, np.ndarray], response: np.ndarray) -> Importance:
     """Main effects: how much an additive model's residual variance grows when a factor is taken out of it.
 
-    Residual variances are unbiased, so a factor that does nothing scores zero on average, and may score below it.
+    Residual variances are unbiased, so a factor that does nothing scores zero on average, or just below.
     """
     bases = {name: _basis(values) for name, values in factors.items()}
     n = len(response)

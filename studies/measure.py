@@ -76,7 +76,7 @@ def measure(network: Network, data: Dataset) -> Record:
             "flops": flops,
             "parameters": parameters,
             "features": block.spec.features,
-            "penalty": float(readout.penalty),
+            "penalty": float(readout.get_buffer("penalty")),
             "filled": block.filled,
         }
         for (name, (flops, parameters)), block, readout in zip(

@@ -51,7 +51,7 @@ class OrdinaryCNN(nn.Sequential):
 def snapshots(
     model: OrdinaryCNN, train: Split, batches: Sequence[int], epochs: int, rate: float, every: int, seed: int
 ) -> Iterator[tuple[float, bool, OrdinaryCNN]]:
-    """Train, and after `every` images and at each epoch's end give the epoch, whether it just ended, and a copy.
+    """Train. After `every` images and at each epoch's end, give the epoch, whether it ended, and a copy.
 
     `batches` are the sizes of an epoch's batches.
     """

@@ -3,7 +3,19 @@
 from collections.abc import Sequence
 
 from probes import ProbePlan, ProbeResult
-from studies.findings import Claim, Estimate, Figure, Findings, Heatmap, Lines, Section, Series, Table, amount
+from studies.findings import (
+    Claim,
+    Estimate,
+    Figure,
+    Findings,
+    Heatmap,
+    Lines,
+    Section,
+    Series,
+    Table,
+    amount,
+    counted,
+)
 from studies.measure import Record, probed, scored, unpack
 from studies.outcomes import Outcome, series
 from studies.statistics import mcnemar, paired_points
@@ -59,9 +71,9 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
     return Findings(
         answer=answer,
         terms=(
-            f"A probe is a classifier ({CLASSIFIERS[plan.classifier]}) fitted to a cut's frozen, pooled features. "
-            f"The cut named is the earliest within {margin:g} point(s) of the best on validation images; "
-            "the accuracies shown are on test images, with 95% intervals."
+            f"A probe is a classifier ({CLASSIFIERS[plan.classifier]}) fitted to a cut's frozen, pooled"
+            f" features. The cut named is the earliest within {counted(margin, 'point')} of the best on"
+            " validation images; the accuracies shown are on test images, with 95% intervals."
         ),
         claims=claims,
         figure=_figure(outcomes),
@@ -70,9 +82,11 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
             "The intervals cover the draw of test images. They do not cover another draw of training images.",
             "A probe measures what is easy to read from frozen features. Fine-tuning can reach more.",
             "Times are for this machine's CPU at one batch size, with preprocessing and without the probe.",
-            "Cuts differ in how many features they give; --features gives them all the same number."
-            if plan.features is None
-            else f"Each cut gave at most {plan.features:,} features, drawn at random.",
+            (
+                "Cuts differ in how many features they give; --features gives them all the same number."
+                if plan.features is None
+                else f"Each cut gave at most {plan.features:,} features, drawn at random."
+            ),
         ],
     )
 
@@ -197,7 +211,9 @@ def _comparison(main: Outcome, other: Outcome, margin: float) -> Section:
         figures=[Figure(name="cka", caption=caption, panels=[heatmap])],
         tables=[
             Table(
-                caption="Each cut beside the other model's most similar one. These intervals are not corrected.",
+                caption=(
+                    "Each cut beside the other model's most similar one. These intervals are not corrected."
+                ),
                 columns=[main.arm, other.arm, "CKA", "First minus second (points)"],
                 rows=rows,
             )

@@ -13,7 +13,7 @@ KEPT_SHARE = 0.95
 
 
 def errors_after_rejecting(penalties: Tensor, labels: Tensor) -> list[float]:
-    """The error in percent on what is left, once images with the least gap between their two best classes go."""
+    """The error in percent once the images with the least gap between their two best classes are gone."""
     best = penalties.topk(2, largest=False)
     wrong = (best.indices[:, 0] != labels)[best.values.diff()[:, 0].argsort()].double()
     return [100 * float(wrong[len(wrong) * percent // 100 :].mean()) for percent in REJECT_PERCENTS]

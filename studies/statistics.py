@@ -27,6 +27,20 @@ def over_seeds(values: ArrayLike, family: int = 1) -> Estimate:
     )
 
 
+def paired_rates(first: ArrayLike, second: ArrayLike, chances: int, family: int = 1) -> Estimate:
+    """The first's events less the second's, for each 100 chances, from one count a seed.
+
+    Counts of rare events often agree by luck, so the error is never put below Poisson's.
+    """
+    a, b = np.asarray(first, float), np.asarray(second, float)
+    differences = 100 * (a - b) / chances
+    if len(differences) < 2:
+        return over_seeds(differences, family)
+    counting = (100 / chances) ** 2 * max((a + b).mean(), 1 / len(a))
+    error = math.sqrt(max(differences.var(ddof=1), counting) / len(a))
+    return _around(float(differences.mean()), error, len(a) - 1, family)
+
+
 def over_seeds_and_images(table: ArrayLike, family: int = 1) -> Estimate:
     """The mean of a table (seeds, images), with both as random effects.
 
@@ -60,7 +74,10 @@ def paired_points(first: ArrayLike, second: ArrayLike, family: int = 1) -> Estim
 
 
 def percent_right(correct: ArrayLike) -> Estimate:
-    """Accuracy in percent, from a table (seeds, images) of right answers. It is never narrower than Wilson's."""
+    """Accuracy in percent, from a table (seeds, images) of right answers.
+
+    With one seed, or no mistake at all, the interval is Wilson's.
+    """
     table = np.atleast_2d(np.asarray(correct, float))
     estimate = over_seeds_and_images(100 * table)
     if estimate.low is not None and estimate.high is not None and len(table) > 1 and 0 < table.mean() < 1:

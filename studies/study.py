@@ -77,7 +77,7 @@ class Study(ABC, Generic[SettingsT]):
         return range(self.settings.seeds)
 
     def split(self, seed: int) -> Dataset:
-        """The seed's own training and validation images. All arms share them, and all seeds the test images."""
+        """The seed's own training and validation images. Arms share them, and seeds the test images."""
         return self.data.capped(seed, self.settings.train_size, self.settings.validation_size)
 
     @abstractmethod

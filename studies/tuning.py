@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat
 from layerwise.fitting import BACKPROP, rule_names
 from layerwise.plan import Plan
 from layerwise.rule import RULES
+from studies.findings import counted
 from studies.study import StudySettings
 
 BY_DESCENT = ("local", BACKPROP)
@@ -35,9 +36,10 @@ class TunedSettings(StudySettings):
 
     def tuning_note(self) -> str:
         return (
-            f"For each seed, validation images chose among {len(self.tuning)} setting(s) for each closed-form arm and "
-            f"{len(self.learning_rates)} learning rate(s) for each arm that descends, over "
-            f"{self.network.descent.epochs} epochs. Wider tuning or longer training could move any arm."
+            f"For each seed, validation images chose among {counted(len(self.tuning), 'setting')} for each"
+            f" closed-form arm and {counted(len(self.learning_rates), 'learning rate')} for each arm that"
+            f" descends, over {self.network.descent.epochs} epochs. Wider tuning or longer training could"
+            " move any arm."
         )
 
 

@@ -50,8 +50,8 @@ def from_named_arrays(arrays: Mapping[str, Any], source: str) -> Found:
                 labels[role] = key
     if not images or images.keys() != labels.keys():
         raise UserError(
-            f"{source} holds {', '.join(map(str, arrays)) or 'nothing'}. Name the arrays x_train and y_train, "
-            "and add x_test and y_test, or x_val and y_val, in pairs."
+            f"{source} holds {', '.join(map(str, arrays)) or 'nothing'}. Name the arrays x_train and y_train,"
+            " and add x_test and y_test, or x_val and y_val, in pairs."
         )
     return from_arrays({role: (arrays[images[role]], arrays[labels[role]]) for role in images}, source)
 
@@ -135,8 +135,8 @@ def _as_nchw(images: np.ndarray, source: str, channels_first: bool) -> np.ndarra
         return images.transpose(0, 3, 1, 2)
     _, a, b, c = images.shape
     raise UserError(
-        f"{source} has images of shape {images.shape}, which could be {a} channels of {b}×{c} or {c} channels "
-        f"of {a}×{b}. Give 1 to 4 channels with sides above 4, or a torch Dataset of channels-first tensors."
+        f"{source} has images of shape {images.shape}, which could be {a} channels of {b}×{c} or {c} channels"
+        f" of {a}×{b}. Give 1 to 4 channels with sides above 4, or a torch Dataset of channels-first tensors."
     )
 
 

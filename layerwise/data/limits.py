@@ -18,7 +18,7 @@ def check_fits_memory(source: object, shape: Sequence[int], item_bytes: int = 1)
     needed, allowed = math.prod(shape) * item_bytes, psutil.virtual_memory().total // 3
     if needed > allowed:
         raise UserError(
-            f"{source} declares {'×'.join(map(str, shape))} values, or {needed / 2**30:,.1f} GiB, and the limit "
-            f"is a third of this machine's memory, {allowed / 2**30:,.1f} GiB. If the file is sound, "
-            "use fewer images or a smaller --image-size."
+            f"{source} declares {'×'.join(map(str, shape))} values, or {needed / 2**30:,.1f} GiB, and the"
+            f" limit is a third of this machine's memory, {allowed / 2**30:,.1f} GiB. If the file is sound,"
+            " use fewer images or a smaller --image-size."
         )

@@ -92,7 +92,8 @@ def _read(source: Any, wanted: Wanted) -> tuple[str, Found]:
         height, width = wanted.size or (height, width)
         if max(height, width) > MAX_SIDE:
             raise UserError(
-                f"the images of {name} are {height}×{width}, and the limit is {MAX_SIDE:,} a side. Give --image-size."
+                f"the images of {name} are {height}×{width}, and the limit is {MAX_SIDE:,} a side. Give"
+                " --image-size."
             )
         found.splits[role] = conform(images, (wanted.channels or channels, height, width)), names
     return name, found

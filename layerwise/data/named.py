@@ -104,8 +104,8 @@ def _fetch(name: str, folder: Path) -> None:
         if (fault := _retrieve(download, file, folder)) is not None:
             addresses = "".join(f"\n  {download.mirrors[0]}{rest}" for rest in missing[index:])
             raise UserError(
-                f"{name} is not in {folder}, and downloading it failed ({fault}). "
-                f"Put these files in that folder, or point LAYERWISE_DATA at the folder above yours:{addresses}"
+                f"{name} is not in {folder}, and downloading it failed ({fault}). Put these files in that"
+                f" folder, or point LAYERWISE_DATA at the folder above yours:{addresses}"
             )
 
 

@@ -106,7 +106,8 @@ class Granularity(Study[GranularitySettings]):
         rival_depth = len(outcomes.cut_names(rival))
         fusing = claim(
             "Combining depths beats one depth with as many features.",
-            f"All {len(self.depths)} depths fused minus depth {rival_depth} widened, the best such on validation images",
+            f"All {len(self.depths)} depths fused minus depth {rival_depth} widened, the best such on"
+            " validation images",
             outcomes.between((DEEP, None), (rival, -1)),
             self.settings.margin,
         )
@@ -136,24 +137,31 @@ class Granularity(Study[GranularitySettings]):
         builders = self._layer_counts, self._confounds, self._subsets, self._anatomy
         return Findings(
             answer=(
-                f"{opening} All depths fused score {outcomes.accuracy(DEEP).value:.1f}%, which is {gap(fusing.estimate)} "
-                f"the best single depth given as many features. From depth 1 to {len(self.depths)}, the receptive field "
-                f"goes from {_size(first['field'])} to {_size(last['field'])} pixels, and the map from "
-                f"{_size(first['resolution'])} to {_size(last['resolution'])}."
+                f"{opening} All depths fused score {outcomes.accuracy(DEEP).value:.1f}%, which is"
+                f" {gap(fusing.estimate)} the best single depth given as many features. From depth 1 to"
+                f" {len(self.depths)}, the receptive field goes from {_size(first['field'])} to"
+                f" {_size(last['field'])} pixels, and the map from {_size(first['resolution'])} to"
+                f" {_size(last['resolution'])}."
             ),
             terms=(
-                f"Blocks are learned one at a time by the {self.settings.network.rule} rule. A linear classifier reads the "
-                "features of one depth, or of several side by side (fused)."
+                f"Blocks are learned one at a time by the {self.settings.network.rule} rule. A linear"
+                " classifier reads the features of one depth, or of several side by side (fused)."
             ),
             claims=[fusing],
             figure=Figure(
                 name="fusion",
-                caption=f"{BANDS} A Shapley share is a depth's mean gain over all orders of adding depths; its interval is over seeds.",
+                caption=(
+                    f"{BANDS} A Shapley share is a depth's mean gain over all orders of adding depths; its"
+                    " interval is over seeds."
+                ),
                 panels=[together, self._shapley(outcomes)],
             ),
             sections=where_possible(*(partial(build, outcomes) for build in builders)),
             limits=[
-                f"Blocks have {self.settings.width} filters unless said otherwise. Wider ones may rank the depths differently.",
+                (
+                    f"Blocks have {self.settings.width} filters unless said otherwise. Wider ones may rank"
+                    " the depths differently."
+                ),
                 "No arm was tuned beyond its readout's penalty.",
                 "Receptive fields are measured on the image, and so stop at its size.",
             ],
@@ -204,8 +212,9 @@ class Granularity(Study[GranularitySettings]):
         return Section(
             title="Layer count",
             text=[
-                "Blocks are frozen as they are learned, so at equal width a shallower network is exactly the start of a "
-                "deeper one. At equal FLOPs the shallower ones are wider, and so give their readouts more features."
+                "Blocks are frozen as they are learned, so at equal width a shallower network is exactly the"
+                " start of a deeper one. At equal FLOPs the shallower ones are wider, and so give their"
+                " readouts more features."
             ],
             figures=[
                 Figure(
@@ -261,7 +270,8 @@ class Granularity(Study[GranularitySettings]):
         return Section(
             title="Depth, apart from what comes with it",
             text=[
-                "A deeper cut usually also has a larger receptive field and a coarser map. These arms hold one of them fixed. They do not hold FLOPs fixed."
+                "A deeper cut usually also has a larger receptive field and a coarser map. These arms hold"
+                " one of them fixed. They do not hold FLOPs fixed."
             ],
             claims=list(claims.values()),
             figures=[
@@ -330,13 +340,17 @@ class Granularity(Study[GranularitySettings]):
         return Section(
             title="What each depth holds",
             text=[
-                "Effective rank counts the directions that the features really use. Class separation is the share of "
-                "their variance that lies between the class means. CKA is 1 for the same features up to rotation, and 0 for unrelated ones."
+                "Effective rank counts the directions that the features really use. Class separation is the"
+                " share of their variance that lies between the class means. CKA is 1 for the same features"
+                " up to rotation, and 0 for unrelated ones."
             ],
             figures=[
                 Figure(
                     name="anatomy",
-                    caption="Means over the seeds. An image counts for the shallowest depth whose own readout gets it right.",
+                    caption=(
+                        "Means over the seeds. An image counts for the shallowest depth whose own readout"
+                        " gets it right."
+                    ),
                     panels=[
                         heatmap(
                             title="Likeness of the depths",
@@ -408,7 +422,7 @@ def _anatomy(network: Network, data: Dataset, record: Record) -> Record:
         }
         for cut, view in zip(record["cuts"], views, strict=True)
     ]
-    correct = torch.stack([subsets[(name,)][1].correct for name in network.cut_names])
+    correct = torch.stack([subsets[name,][1].correct for name in network.cut_names])
     return {
         "cuts": cuts,
         "cka": probes.cka_matrix(views, views).tolist(),

@@ -20,7 +20,7 @@ from layerwise.plan import Descent
 from layerwise.seeds import generator, seeded
 from studies.charts import ACCURACY, BANDS, claims_chart
 from studies.degrade import WARPS
-from studies.findings import Claim, Figure, Findings, Intervals, Lines, Picture, Section, Table
+from studies.findings import Claim, Figure, Findings, Intervals, Lines, Picture, Section, Table, counted
 from studies.measure import Record, best_of, probed, scored
 from studies.outcomes import Outcomes, series, where_possible
 from studies.rejection import KEPT_SHARE, REJECT_PERCENTS, errors_after_rejecting, non_characters, turned_away
@@ -84,14 +84,10 @@ class LeNet(Study[LeNetSettings]):
 
     def run(self, trial: Trial) -> Record:
         settings, plain = self.settings, self.split(trial.seed)
-        plain = replace(
-            plain,
-            **{
-                name: Split(lenet_images(s.images), s.labels)
-                for name in ("train", "validation", "test")
-                if (s := getattr(plain, name))
-            },
+        splits = (
+            Split(lenet_images(s.images), s.labels) for s in (plain.train, plain.validation, plain.test)
         )
+        plain = replace(plain, train=next(splits), validation=next(splits), test=next(splits))
         order = torch.randperm(plain.train.images[0].numel(), generator=generator("pixel order"))
 
         def seen(images: Tensor) -> Tensor:
@@ -115,7 +111,7 @@ class LeNet(Study[LeNetSettings]):
         def score(model: nn.Module, split: Split) -> Score:
             return Score.of(-penalties(model, split.images), split.labels)
 
-        # Validation would pick a rate too low for the centres to move, and so hide what the loss does to them.
+        # Validation would pick a rate too low for the centres to move, and so hide what the loss does.
         rates = (
             [settings.trained_centres_rate] if trial.options.get("train_centres") else settings.learning_rates
         )
@@ -161,19 +157,24 @@ class LeNet(Study[LeNetSettings]):
         builders = self._layers, self._choices, self._collapse, self._permuted, self._stages, self._rejection
         return Findings(
             answer=(
-                f"{opening} On warped images LeNet-5 scores {gap(warped.estimate)} a fully connected network of its size. "
-                f"On clean ones they score {outcomes.accuracy(LENET).value:.1f}% and {outcomes.accuracy(DENSE).value:.1f}%."
+                f"{opening} On warped images LeNet-5 scores {gap(warped.estimate)} a fully connected network"
+                f" of its size. On clean ones they score {outcomes.accuracy(LENET).value:.1f}% and"
+                f" {outcomes.accuracy(DENSE).value:.1f}%."
             ),
             terms=(
-                "LeNet-5 ends in 84 units, and picks the class whose fixed centre is nearest to them. MSE pulls them to the right "
-                "centre; MAP also pushes them from the others. No network here saw warped images in training."
+                "LeNet-5 ends in 84 units, and picks the class whose fixed centre is nearest to them. MSE"
+                " pulls them to the right centre; MAP also pushes them from the others. No network here saw"
+                " warped images in training."
             ),
             claims=[warped],
             figure=damage,
             sections=where_possible(*(partial(build, outcomes) for build in builders)),
             limits=[
-                f"Each network had {self.settings.descent.epochs} epochs of AdamW, and validation chose among {len(self.settings.learning_rates)} "
-                "learning rate(s). Longer training could change the order of the arms.",
+                (
+                    f"Each network had {self.settings.descent.epochs} epochs of AdamW, and validation chose"
+                    f" among {counted(len(self.settings.learning_rates), 'learning rate')}. Longer training"
+                    " could change the order of the arms."
+                ),
                 "Images are made grey, and 28×28 unless they are 32×32.",
                 "The picture centres show the digits 0 to 9, which mean nothing for other classes.",
             ],
@@ -231,7 +232,8 @@ class LeNet(Study[LeNetSettings]):
         return Section(
             title="Centres, loss and C3",
             text=[
-                f"The reference has {base} centres, the MAP loss and the partial C3. The kinds of centres lie at different distances from one another, which is part of what is compared."
+                f"The reference has {base} centres, the MAP loss and the partial C3. The kinds of centres lie"
+                " at different distances from one another, which is part of what is compared."
             ],
             claims=list(claims.values()),
             figures=[
@@ -276,8 +278,10 @@ class LeNet(Study[LeNetSettings]):
         return Section(
             title="When the centres are trained",
             text=[
-                "MSE is least when all centres meet and the input is ignored. MAP charges for that. Both arms use a fixed rate of "
-                f"{self.settings.trained_centres_rate:g}, and end at {outcomes.accuracy(MSE_TRAINED).text()}% (MSE) and {outcomes.accuracy(MAP_TRAINED).text()}% (MAP)."
+                "MSE is least when all centres meet and the input is ignored. MAP charges for that. Both"
+                f" arms use a fixed rate of {self.settings.trained_centres_rate:g}, and end at"
+                f" {outcomes.accuracy(MSE_TRAINED).text()}% (MSE) and"
+                f" {outcomes.accuracy(MAP_TRAINED).text()}% (MAP)."
             ],
             claims=[
                 claim(
@@ -291,7 +295,10 @@ class LeNet(Study[LeNetSettings]):
             figures=[
                 Figure(
                     name="collapse",
-                    caption="Intervals are over seeds. The pictures are the first seed's centres after training, each sheet stretched to its own range.",
+                    caption=(
+                        "Intervals are over seeds. The pictures are the first seed's centres after training,"
+                        " each sheet stretched to its own range."
+                    ),
                     panels=[
                         Intervals(x_label="Distance between centres (% of the start)", rows=kept),
                         *pictures,
@@ -312,7 +319,8 @@ class LeNet(Study[LeNetSettings]):
         return Section(
             title="Control: permuted pixels",
             text=[
-                "One fixed permutation of all images' pixels destroys their layout. A fully connected network has no notion of layout, so only chance should move it."
+                "One fixed permutation of all images' pixels destroys their layout. A fully connected network"
+                " has no notion of layout, so only chance should move it."
             ],
             claims=[loses(LENET, LENET_PERMUTED), loses(DENSE, DENSE_PERMUTED)],
         )
@@ -328,7 +336,8 @@ class LeNet(Study[LeNetSettings]):
         return Section(
             title="Stage by stage toward OBVs",
             text=[
-                "C1 with S2, C3 with S4, C5 and F6 each descend toward OBVs in turn, and are frozen. No gradient crosses a stage's input."
+                "C1 with S2, C3 with S4, C5 and F6 each descend toward OBVs in turn, and are frozen. No"
+                " gradient crosses a stage's input."
             ],
             claims=[
                 claim(
@@ -363,13 +372,17 @@ class LeNet(Study[LeNetSettings]):
         return Section(
             title="Rejection",
             text=[
-                "A doubtful image has two classes with nearly the same penalty. A non-character has a large smallest penalty. "
-                "For the fully connected network, a class's penalty is minus the logarithm of its probability."
+                "A doubtful image has two classes with nearly the same penalty. A non-character has a large"
+                " smallest penalty. For the fully connected network, a class's penalty is minus the logarithm"
+                " of its probability."
             ],
             figures=[Figure(name="rejection", caption="Bands are 95% intervals over seeds.", panels=[chart])],
             tables=[
                 Table(
-                    caption=f"Inputs turned away at the threshold that keeps {KEPT_SHARE:.0%} of validation images, and the area under the ROC curve. Means over seeds.",
+                    caption=(
+                        f"Inputs turned away at the threshold that keeps {KEPT_SHARE:.0%} of validation"
+                        " images, and the area under the ROC curve. Means over seeds."
+                    ),
                     columns=["Input", *arms],
                     rows=rows,
                 )

@@ -19,12 +19,23 @@ from layerwise.plan import Plan, Sizes
 from layerwise.ridge import solve
 from layerwise.selection import one_hot
 from studies.charts import claims_chart
-from studies.findings import Estimate, Figure, Findings, Intervals, Lines, Section, Series, Table, number
+from studies.findings import (
+    Estimate,
+    Figure,
+    Findings,
+    Intervals,
+    Lines,
+    Section,
+    Series,
+    Table,
+    counted,
+    number,
+)
 from studies.measure import Record
 from studies.ordinary_cnn import OrdinaryCNN, snapshots
 from studies.outcomes import Outcomes, where_possible
 from studies.spikes import find_spikes, last_calm
-from studies.statistics import over_seeds
+from studies.statistics import over_seeds, paired_rates
 from studies.study import Seeds, Study, StudySettings, Trial, register_study
 from studies.tuning import SMALL_NETWORK
 from studies.verdicts import claim
@@ -91,7 +102,8 @@ class LossSpikes(Study[SpikeSettings]):
         batch = min(self.settings.batch_size, spare // (2 * factor))
         if batch < 2:
             raise UserError(
-                f"loss-spikes needs at least {4 * factor + self.settings.last_batch} training images, and has {n}."
+                f"loss-spikes needs at least {4 * factor + self.settings.last_batch} training images, and has"
+                f" {n}."
             )
         return batch, spare - spare % (batch * factor)
 
@@ -151,8 +163,10 @@ class LossSpikes(Study[SpikeSettings]):
         count = sum(len(record["spikes"]) for record in baseline)
 
         def removed(arm: str) -> tuple[str, Estimate]:
-            drops = [a["spike_rate"] - b["spike_rate"] for a, b in outcomes.pairs(BASELINE, arm)]
-            return arm, over_seeds(drops, family=len(CAUSES))
+            before, after = zip(
+                *([len(r["spikes"]) for r in pair] for pair in outcomes.pairs(BASELINE, arm)), strict=True
+            )
+            return arm, paired_rates(before, after, max(1, baseline[0]["evaluations"]), family=len(CAUSES))
 
         claims = {
             arm: claim(
@@ -168,15 +182,20 @@ class LossSpikes(Study[SpikeSettings]):
             best = max(claims, key=lambda arm: claims[arm].estimate.value)
             shown = [arm for arm, made in claims.items() if made.verdict == "supported"]
             answer = (
-                f"The baseline spiked {outcomes.mean(BASELINE, 'spike_rate'):.1f} times in 100 evaluations. The largest change came "
-                f"with {best}: {number(claims[best].estimate.value)} fewer ({claims[best].estimate.interval()}). "
-            ) + (
-                f"Shown to remove spikes: {'; '.join(shown)}."
-                if shown
-                else "This run cannot show that any one change removes them."
+                f"The baseline spiked {outcomes.mean(BASELINE, 'spike_rate'):.1f} times in 100 evaluations."
+                f" The largest change came with {best}: {number(claims[best].estimate.value)} fewer"
+                f" ({claims[best].estimate.interval()}). "
+                + (
+                    f"Shown to remove spikes: {'; '.join(shown)}."
+                    if shown
+                    else "This run cannot show that any one change removes them."
+                )
             )
         else:
-            answer = f"{count or 'No'} spikes appeared in {sum(r['evaluations'] for r in baseline):,} evaluations of the baseline, so this run cannot name a cause."
+            answer = (
+                f"{count or 'No'} spikes appeared in {sum(r['evaluations'] for r in baseline):,} evaluations"
+                " of the baseline, so this run cannot name a cause."
+            )
             claims = {}
         first_seed = [_trace(arm, outcomes[arm][0]) for arm in outcomes.finished([BASELINE, FRESH])]
         curve = Lines(
@@ -195,9 +214,11 @@ class LossSpikes(Study[SpikeSettings]):
         return Findings(
             answer=answer,
             terms=(
-                f"A spike is a peak above {settings.spike_ratio:g} times the median loss of the {settings.spike_window} evaluations on "
-                "each side. The baseline is an ordinary CNN with BatchNorm, set up with every suspect present: SGD at a constant "
-                f"rate of {settings.learning_rate:g}, batches of {batch}, and a last batch of {settings.last_batch}."
+                f"A spike is a peak above {settings.spike_ratio:g} times the median loss of the"
+                f" {settings.spike_window} evaluations on each side. The baseline is an ordinary CNN with"
+                " BatchNorm, trained by backprop and set up with every suspect present: SGD at a constant"
+                f" rate of {settings.learning_rate:g}, batches of {batch}, and a last batch of"
+                f" {settings.last_batch}."
             ),
             claims=list(claims.values()),
             figure=Figure(
@@ -209,7 +230,10 @@ class LossSpikes(Study[SpikeSettings]):
                 *(partial(build, outcomes) for build in (self._arms, self._autopsies, self._forward))
             ),
             limits=[
-                "The baseline invites spikes on purpose. It says nothing of how common they are in a tuned run.",
+                (
+                    "The baseline invites spikes on purpose. It says nothing of how common they are in a"
+                    " tuned run."
+                ),
                 "Causes can act together, so the effects of the changes need not add up.",
                 "Other thresholds would count other spikes (`spike_ratio`, `spike_window`).",
             ],
@@ -236,7 +260,7 @@ class LossSpikes(Study[SpikeSettings]):
         ]
         panels = [
             Lines(
-                title=arm.capitalize().replace("chn", "chN"),
+                title=arm[0].upper() + arm[1:],
                 x_label="Epoch",
                 y_label=LOSS,
                 series=[_trace(arm, outcomes[arm][0]), *_rings(outcomes[arm][0])],
@@ -247,9 +271,11 @@ class LossSpikes(Study[SpikeSettings]):
         return Section(
             title="The interventions",
             text=[
-                f"Each arm changes one thing, from the same first weights and order of images: a rate {factor} times lower; batches {factor} "
-                f"times larger; the last batch dropped; or BatchNorm's statistics measured again on {STATISTICS_IMAGES} training images before "
-                "each evaluation, which leaves the weights exactly as in the baseline. All are evaluated after the same numbers of images."
+                "Each arm changes one thing, from the same first weights and order of images: a rate"
+                f" {factor} times lower; batches {factor} times larger; the last batch dropped; or"
+                f" BatchNorm's statistics measured again on {STATISTICS_IMAGES} training images before each"
+                " evaluation, which leaves the weights exactly as in the baseline. All are evaluated after"
+                " the same numbers of images."
             ],
             figures=[
                 Figure(
@@ -288,9 +314,11 @@ class LossSpikes(Study[SpikeSettings]):
         }
         claims = {
             part: claim(
-                "A spike costs the network accuracy."
-                if part == "head"
-                else f"A spike damages the features of {part}.",
+                (
+                    "A spike costs the network accuracy."
+                    if part == "head"
+                    else f"A spike damages the features of {part}."
+                ),
                 f"Accuracy of {'a ' * (part != 'head')}{names[part]}, before the spike minus at it",
                 over_seeds(drops[part], family=len(parts)),
                 self.settings.accuracy_margin,
@@ -314,8 +342,10 @@ class LossSpikes(Study[SpikeSettings]):
         return Section(
             title=title,
             text=[
-                f"{verdict} At {sum(map(len, autopsies))} spikes (each seed's tallest, up to {self.settings.probed_spikes}), and at a typical "
-                "evaluation just before each, a ridge readout was solved afresh on every block. What it wins back was not lost from the features."
+                f"{verdict} At {sum(map(len, autopsies))} spikes (each seed's tallest, up to"
+                f" {self.settings.probed_spikes}), and at a typical evaluation just before each, a ridge"
+                " readout was solved afresh on every block. What it wins back was not lost from the"
+                " features."
             ],
             claims=list(claims.values()),
             figures=[
@@ -336,9 +366,11 @@ class LossSpikes(Study[SpikeSettings]):
         return Section(
             title="Forward learning",
             text=[
-                f"Here the blocks are learned first by the {self.settings.network.rule} rule, and frozen. The same batches, the tiny one included, "
-                "then stream once into a closed-form readout, which is solved after each. A batch counts by its size, and there is no step to overshoot. "
-                f"The same detector finds {sum(len(r['spikes']) for r in records)} spike(s) in {sum(r['evaluations'] for r in records)} evaluations."
+                f"Here the blocks are learned first by the {self.settings.network.rule} rule, and frozen. The"
+                " same batches, the tiny one included, then stream once into a closed-form readout, which is"
+                " solved after each. A batch counts by its size, and there is no step to overshoot. The same"
+                f" detector finds {counted(sum(len(r['spikes']) for r in records), 'spike')} in"
+                f" {sum(r['evaluations'] for r in records)} evaluations."
             ],
             figures=[
                 Figure(

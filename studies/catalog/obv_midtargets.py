@@ -22,7 +22,7 @@ from studies.code_views import (
     side_accuracy,
 )
 from studies.degrade import DEGRADATIONS
-from studies.findings import Claim, Figure, Findings, Heatmap, Picture, Section, Table
+from studies.findings import Claim, Figure, Findings, Heatmap, Picture, Section, Table, counted
 from studies.measure import Record, fit_tuned, measure
 from studies.outcomes import Outcomes, where_possible
 from studies.robustness import damage_figure, right_when_damaged, score_damaged
@@ -47,7 +47,7 @@ class MidtargetSettings(TunedSettings):
 
 @dataclass(frozen=True)
 class CodeArm:
-    """A code as one learner's target. `twin` is an earlier arm that is provably the same, so it is not run."""
+    """A code as one learner's target. `twin` is an earlier arm that is provably the same."""
 
     name: str
     learner: str
@@ -179,9 +179,9 @@ class ObvMidtargets(Study[MidtargetSettings]):
                 f"which is {gap(helps.estimate)} the best one whose blocks see no labels ({rival})."
             ),
             terms=(
-                "An OBV gives each class a row of ±1, orthogonal to the other rows. Obv picks each block's filters "
-                "to tell the +1 classes from the −1 classes, with no gradients. Patches and random make filters "
-                "without labels. A linear classifier reads each block, or all of them fused."
+                "An OBV gives each class a row of ±1, orthogonal to the other rows. Obv picks each block's"
+                " filters to tell the +1 classes from the −1 classes, with no gradients. Patches and random"
+                " make filters without labels. A linear classifier reads each block, or all of them fused."
             ),
             claims=[helps],
             figure=Figure(
@@ -213,12 +213,17 @@ class ObvMidtargets(Study[MidtargetSettings]):
         return Section(
             title="Controls",
             text=[
-                "Shuffled targets deals the targets out to the wrong images, and changes nothing else. With no "
-                "residual, every block aims at the labels instead of at the previous block's errors. "
-                f"Intervals are widened for these {len(arms)} comparisons, by Bonferroni's rule.",
-                "Obv looks at the energy of patches, because plain regression of patches on class codes gives at most "
-                f"{len(self.data.classes) - 1} independent filters here: one fewer than there are classes. "
-                "Projection avoids that limit by adding a random projection of the input to the target.",
+                (
+                    "Shuffled targets deals the targets out to the wrong images, and changes nothing else."
+                    " With no residual, every block aims at the labels instead of at the previous block's"
+                    f" errors. Intervals are widened for these {len(arms)} comparisons, by Bonferroni's rule."
+                ),
+                (
+                    "Obv looks at the energy of patches, because plain regression of patches on class codes"
+                    f" gives at most {len(self.data.classes) - 1} independent filters here: one fewer than"
+                    " there are classes. Projection avoids that limit by adding a random projection of the"
+                    " input to the target."
+                ),
             ],
             claims=[
                 claim(statements[arm], f"obv minus {label(arm)}", contrast(arm), self.settings.margin)
@@ -250,18 +255,21 @@ class ObvMidtargets(Study[MidtargetSettings]):
         codes = {arm.name: arm.code for arm in self.code_arms}
         twins = [f"{arm.code} is {codes[arm.twin]} under {arm.learner}" for arm in self.code_arms if arm.twin]
         text = [
-            "Bnv is one-hot; bpv and nov are one-hot in ±1; random is seeded ±1. A linear readout cannot tell OBV from "
-            "bnv, bpv or nov: it predicts the same class under each. So the codes are swapped only where they shape "
-            "the blocks' filters. Classes are dealt to rows afresh for each seed. Headless local pulls groups of "
-            "channels straight toward the code's entries by gradient, at equal code norm."
+            "Bnv is one-hot; bpv and nov are one-hot in ±1; random is seeded ±1. A linear readout cannot tell"
+            " OBV from bnv, bpv or nov: it predicts the same class under each. So the codes are swapped only"
+            " where they shape the blocks' filters. Classes are dealt to rows afresh for each seed. Headless"
+            " local pulls groups of channels straight toward the code's entries by gradient, at equal code"
+            " norm."
         ]
         if twins:
             text.append(
-                f"Provably the same, and so not run: {'; '.join(twins)}. Obv centres and scales each column, and drops "
-                "repeats, which leaves such codes with the same columns. Under the other learners their books are identical."
+                f"Provably the same, and so not run: {'; '.join(twins)}. Obv centres and scales each column,"
+                " and drops repeats, which leaves such codes with the same columns. Under the other learners"
+                " their books are identical."
             )
         caption = (
-            f"Paired by seed and split, and widened for {len(claims)} comparison(s) by Bonferroni's rule."
+            f"Paired by seed and split, and widened for {counted(len(claims), 'comparison')} by Bonferroni's"
+            " rule."
         )
         chart = claims_chart(claims, "OBV minus the other code (points)")
         return Section(
@@ -284,8 +292,8 @@ class ObvMidtargets(Study[MidtargetSettings]):
         return Section(
             title="Degraded images",
             text=[
-                f"OBVs were first claimed to help on degraded characters. The same networks meet {images:,} test "
-                "images, damaged in four ways. Each claim averages over all kinds and severities."
+                f"OBVs were first claimed to help on degraded characters. The same networks meet {images:,}"
+                " test images, damaged in four ways. Each claim averages over all kinds and severities."
             ],
             claims=[against_rival, *self._code_claims(outcomes, degraded=True).values()],
             figures=[damage_figure(outcomes, arms, DEGRADATIONS, self.settings.severities)],

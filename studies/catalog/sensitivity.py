@@ -48,7 +48,7 @@ class SensitivitySettings(StudySettings):
 
 @register_study
 class Sensitivity(Study[SensitivitySettings]):
-    """Which setting matters most: kernels, kernel size, depth, pooling grid, penalty, code or amount of data?"""
+    """Which setting matters most: kernels, kernel size, depth, pooling grid, penalty, code or data size?"""
 
     name = "sensitivity"
     quick = SensitivitySettings()
@@ -136,14 +136,16 @@ class Sensitivity(Study[SensitivitySettings]):
         )
         return Findings(
             answer=(
-                f"Within the ranges tried, the {first} ({ranges[first]}) explains the most: "
-                f"{number(shares.shares[first], 0)}% of the variance in accuracy ({shares.of(first).interval(0, False)}). "
-                f"It is {certainty} the {second}, at {number(shares.shares[second], 0)}%."
+                f"Within the ranges tried, the {first} ({ranges[first]}) explains the most:"
+                f" {number(shares.shares[first], 0)}% of the variance in accuracy"
+                f" ({shares.of(first).interval(0, False)}). It is {certainty} the {second}, at"
+                f" {number(shares.shares[second], 0)}%."
             ),
             terms=(
-                f"{len(records)} CNNs were trained block by block, with all settings varied at once. The pooling grid is "
-                "how many cells a side the final linear classifier sees of each map, and the penalty is its ridge "
-                "regularisation. The dummy changes nothing, so it shows what no effect looks like."
+                f"{len(records)} CNNs were trained block by block, with all settings varied at once. The"
+                " pooling grid is how many cells a side the final linear classifier sees of each map, and"
+                " the penalty is its ridge regularisation. The dummy changes nothing, so it shows what no"
+                " effect looks like."
             ),
             claims=[
                 claim(
@@ -163,13 +165,17 @@ class Sensitivity(Study[SensitivitySettings]):
                 Section(
                     title="Each setting's effect",
                     text=[
-                        f"Accuracy ran from {accuracy.min():.1f} to {accuracy.max():.1f}%. Main effects together explain "
-                        f"{shares.explained:.0f}% of its variance; the rest is interaction between settings, and noise."
+                        f"Accuracy ran from {accuracy.min():.1f} to {accuracy.max():.1f}%. Main effects"
+                        f" together explain {shares.explained:.0f}% of its variance; the rest is interaction"
+                        " between settings, and noise."
                     ],
                     figures=[
                         Figure(
                             name="effects",
-                            caption="Each dot is a network. The line joins the means, in a band of their 95% intervals.",
+                            caption=(
+                                "Each dot is a network. The line joins the means, in a band of their 95%"
+                                " intervals."
+                            ),
                             panels=[
                                 _effect(name, values[name], accuracy, name in spans) for name in settings
                             ],
@@ -187,8 +193,14 @@ class Sensitivity(Study[SensitivitySettings]):
             ],
             limits=[
                 "A wider range makes a setting matter more. The ranking holds for these ranges only.",
-                "All runs share one set of test images, so the intervals cover the draw of runs and not of images.",
-                "Each run's penalty is fixed by the design. Elsewhere validation picks it, and it matters less.",
+                (
+                    "All runs share one set of test images, so the intervals cover the draw of runs and not"
+                    " of images."
+                ),
+                (
+                    "Each run's penalty is fixed by the design. Elsewhere validation picks it, and it matters"
+                    " less."
+                ),
             ],
         )
 
@@ -225,7 +237,8 @@ def _diagnoses(records: list[Record]) -> Section:
     return Section(
         title="Underfit or overfit?",
         text=[
-            f"{RULE} Underfit is checked first, since more data cannot mend it. trials.csv has each run's diagnosis."
+            f"{RULE} Underfit is checked first, since more data cannot mend it. trials.csv has each run's"
+            " diagnosis."
         ],
         figures=[
             Figure(

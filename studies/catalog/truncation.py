@@ -11,7 +11,7 @@ import probes
 from layerwise.fitting import BACKPROP
 from layerwise.plan import Sizes
 from studies.charts import ACCURACY, BANDS, claims_chart, depth_chart, depth_table, label, looks
-from studies.findings import Claim, Figure, Findings, Lines, Section, Series, Table, amount
+from studies.findings import Claim, Figure, Findings, Lines, Section, Series, Table, amount, counted
 from studies.measure import Record, fit_tuned, measure, probed, unpack
 from studies.outcomes import Outcomes, series, where_possible
 from studies.population import Population
@@ -106,31 +106,36 @@ class Truncation(Study[TruncationSettings]):
         )
         saved = 1 - outcomes.mean(rule, "flops", middle) / outcomes.mean(rule, "flops", -1)
         answer = (
-            f"Cut after block {middle + 1} of {len(names)}, the network scores "
-            f"{outcomes.accuracy(rule, middle).value:.1f}%, which is {gap(outcomes.between((rule, middle), (rule, -1)))} "
-            f"its last block, with {saved:.0%} less arithmetic. "
-        ) + lead(
-            costs,
-            f"The cut costs more than {margin:g} point(s).",
-            "The cut network is the better one.",
-            f"The cut costs less than {margin:g} point(s).",
-            f"This run cannot tell whether the cut costs more than {margin:g} point(s).",
+            f"Cut after block {middle + 1} of {len(names)}, the network scores"
+            f" {outcomes.accuracy(rule, middle).value:.1f}%, which is"
+            f" {gap(outcomes.between((rule, middle), (rule, -1)))} its last block, with {saved:.0%} less"
+            " arithmetic. "
+            + lead(
+                costs,
+                f"The cut costs more than {counted(margin, 'point')}.",
+                "The cut network is the better one.",
+                f"The cut costs less than {counted(margin, 'point')}.",
+                f"This run cannot tell whether the cut costs more than {counted(margin, 'point')}.",
+            )
         )
         builders = self._where_to_cut, self._against_backprop, self._population, self._budget
         return Findings(
-            answer=answer
-            if len(names) > 1
-            else "A network of one block has no middle to cut. Give more widths.",
+            answer=(
+                answer if len(names) > 1 else "A network of one block has no middle to cut. Give more widths."
+            ),
             terms=(
-                "At each cut, a linear classifier reads the frozen features. Obv learns its filters block by block "
-                "with no gradients; local uses gradients inside one block at a time; backprop trains the same "
-                f"network end to end. The answer is for {label(rule)}."
+                "At each cut, a linear classifier reads the frozen features. Obv learns its filters block by"
+                " block with no gradients; local uses gradients inside one block at a time; backprop trains"
+                f" the same network end to end. The answer is for {label(rule)}."
             ),
             claims=[costs] if len(names) > 1 else [],
             figure=self._headline(outcomes),
             sections=where_possible(*(partial(build, outcomes) for build in builders)),
             limits=[
-                f"The networks are small: {len(names)} blocks, {amount(outcomes.mean(rule, 'flops', -1))}FLOPs an image.",
+                (
+                    f"The networks are small: {len(names)} blocks,"
+                    f" {amount(outcomes.mean(rule, 'flops', -1))}FLOPs an image."
+                ),
                 self.settings.tuning_note(),
                 "FLOPs count the convolutions, at two a multiply-add, and not the readouts.",
             ],
@@ -176,7 +181,10 @@ class Truncation(Study[TruncationSettings]):
             )
             rows.append([label(rule), best, early, change, *(f"{share:.0%}" for share in savings)])
         choice = Table(
-            caption=f"The earliest cut within {self.settings.margin:g} point(s) of the best, chosen on validation images.",
+            caption=(
+                f"The earliest cut within {counted(self.settings.margin, 'point')} of the best, chosen on"
+                " validation images."
+            ),
             columns=[
                 "Rule",
                 "Best cut",
@@ -213,7 +221,8 @@ class Truncation(Study[TruncationSettings]):
         return Section(
             title="Forward learning against the backprop reference",
             text=[
-                "Backprop shapes a low block only to serve the top. Forward learning asks each block to classify."
+                "Backprop shapes a low block only to serve the top. Forward learning asks each block to"
+                " classify."
             ],
             claims=list(claims.values()),
             figures=[
@@ -237,11 +246,17 @@ class Truncation(Study[TruncationSettings]):
         return Section(
             title="Is the better network also better when cut?",
             text=[
-                f"{len(networks.top)} networks of one architecture differ by seed, by rule, and by the share of the "
-                "training images that their blocks learn from. All their readouts are fitted on one common set. "
-                "Each cut is scored on one half of the test images, and the last block on the other half.",
-                f"The column for {names[-1]} compares that block with itself across the halves. It shows how much "
-                "correlation the test images can reveal at all: where it is near zero, the networks are too alike to rank.",
+                (
+                    f"{len(networks.top)} networks of one architecture differ by seed, by rule, and by the"
+                    " share of the training images that their blocks learn from. All their readouts are"
+                    " fitted on one common set. Each cut is scored on one half of the test images, and the"
+                    " last block on the other half."
+                ),
+                (
+                    f"The column for {names[-1]} compares that block with itself across the halves. It shows"
+                    " how much correlation the test images can reveal at all: where it is near zero, the"
+                    " networks are too alike to rank."
+                ),
             ],
             claims=[
                 judge(
@@ -258,7 +273,10 @@ class Truncation(Study[TruncationSettings]):
             figures=[
                 Figure(
                     name="population",
-                    caption="Each point is a network. A ringed one is in the best quarter at one end and the worse half at the other.",
+                    caption=(
+                        "Each point is a network. A ringed one is in the best quarter at one end and the"
+                        " worse half at the other."
+                    ),
                     panels=[
                         _scatter(networks, cut, names) for cut in dict.fromkeys((0, (len(names) - 1) // 2))
                     ],
@@ -298,9 +316,9 @@ class Truncation(Study[TruncationSettings]):
         return Section(
             title="Controls: equal feature counts and shuffled labels",
             text=[
-                f"The cuts above give their readouts {own} features, and more features alone can raise accuracy. "
-                f"Here each cut gives at most {self.settings.feature_budget:,}, drawn at random. "
-                "With shuffled labels a probe should score no better than guessing."
+                f"The cuts above give their readouts {own} features, and more features alone can raise"
+                f" accuracy. Here each cut gives at most {self.settings.feature_budget:,}, drawn at random."
+                " With shuffled labels a probe should score no better than guessing."
             ],
             tables=[
                 Table(

@@ -50,7 +50,8 @@ def run(
     announce(results, folder)
     if failed := [trial for trial in results.trials if trial.status == "failed"]:
         say(
-            f"Error: {len(failed)} trials failed, the first with {failed[0].cause}\nThe same command tries them again."
+            f"Error: {len(failed)} trials failed, the first with {failed[0].cause}\nThe same command tries"
+            " them again."
         )
     return int(bool(failed))
 

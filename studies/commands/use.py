@@ -118,7 +118,8 @@ def export(saved: Saved, out: Path) -> None:
     layerwise.export(model, out)
     shape = ", ".join(map(str, model.image_shape))
     show(
-        f"Wrote {out}. It takes float32 images (n, {shape}) from 0 to 1, and gives {len(model.classes)} class scores."
+        f"Wrote {out}. It takes float32 images (n, {shape}) from 0 to 1, and gives {len(model.classes)} class"
+        " scores."
     )
 
 

@@ -28,7 +28,14 @@ STYLE: dict[Any, Any] = {
     "svg.hashsalt": "layerwise",
     "savefig.dpi": 150,
 }
-LINE_STYLES = {"line": "-", "dashed": "--", "trace": "-", "points": "", "dots": "", "rings": ""}
+SERIES_STYLES: dict[str, dict[str, Any]] = {
+    "line": {},
+    "dashed": {"linestyle": "--", "fillstyle": "none"},
+    "trace": {"marker": "", "linewidth": 1.1},
+    "points": {"linestyle": ""},
+    "dots": {"linestyle": "", "marker": "o", "markersize": 3, "alpha": 0.5, "markeredgewidth": 0},
+    "rings": {"linestyle": "", "marker": "o", "markersize": 11, "fillstyle": "none"},
+}
 MAX_TICKS = 32
 
 
@@ -76,14 +83,8 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
     handles: list[tuple[Any, str]] = []
     for each in panel.series:
         colour, marker = palette[each.colour or each.name]
-        extras: dict[str, Any] = {
-            "trace": {"marker": "", "linewidth": 1.1},
-            "rings": {"marker": "o", "markersize": 11, "fillstyle": "none"},
-            "dots": {"marker": "o", "markersize": 3, "alpha": 0.5, "markeredgewidth": 0},
-            "dashed": {"fillstyle": "none"},
-        }.get(each.style, {})  # type: ignore[assignment]
-        options = {"color": colour, "marker": marker, "markersize": 5, "linestyle": LINE_STYLES[each.style]}
-        (line,) = axes.plot(each.x, _floats(each.y), **(options | extras))
+        options = {"color": colour, "marker": marker, "markersize": 5, **SERIES_STYLES[each.style]}
+        (line,) = axes.plot(each.x, _floats(each.y), **options)
         handles.append((line, each.name))
         if each.low and each.high and (each.style == "points" or len(each.x) == 1):
             axes.vlines(each.x, _floats(each.low), _floats(each.high), color=colour, linewidth=1)

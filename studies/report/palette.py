@@ -23,7 +23,7 @@ OTHERS = (
 
 
 def looks(owners: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """A colour and a marker for each. A user's own rule keeps one, as far as the others in the figure allow."""
+    """A colour and a marker for each. A user's own rule keeps one, as far as the figure's others allow."""
     free = list(OTHERS)
     beside_rules = any(owner in FIXED for owner in owners)
     chosen = {}

@@ -1,0 +1,67 @@
+import gzip
+import hashlib
+import struct
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from layerwise import UserError, load_data
+from layerwise.data import named
+
+
+def test_the_sample_is_embedded_and_validation_comes_on_top_of_the_training_size():
+    whole, part = load_data(), load_data("sample", train_size=1000)
+    assert (len(whole.pool), len(whole.test), whole.shape) == (10_000, 2_000, (1, 28, 28))
+    assert len(part.train) == 1000 and len(part.validation) > 0
+    assert (part.train.labels.bincount() - whole.pool.labels.bincount() / 10).abs().max() <= 2
+
+
+def test_an_unknown_name_lists_the_valid_ones():
+    with pytest.raises(UserError, match=r"Did you mean 'cifar10'.*sample, mnist"):
+        load_data("cifar-10")
+
+
+@pytest.fixture
+def server(stripes, monkeypatch):
+    """Stands in for MNIST's host, on loopback. Set its `fault` to make it misbehave."""
+    images, labels = stripes()
+    files = {
+        "train-images-idx3-ubyte.gz": gzip.compress(
+            struct.pack(">4I", 0x803, *images.shape) + images.tobytes()
+        ),
+        "train-labels-idx1-ubyte.gz": gzip.compress(struct.pack(">2I", 0x801, 90) + bytes(labels.tolist())),
+    }
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = files[self.path[1:]]
+            if host.fault != "no answer":
+                self.send_response(200)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write({"breaks off": body[:50], "wrong sum": body[::-1]}.get(host.fault, body))
+
+    host = HTTPServer(("127.0.0.1", 0), Handler)
+    host.fault = None
+    sums = {name: f"md5:{hashlib.md5(body).hexdigest()}" for name, body in files.items()}
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setitem(
+        named.DOWNLOADS, "mnist", named.Download((f"http://127.0.0.1:{host.server_port}/",), sums)
+    )
+    threading.Thread(target=host.serve_forever, args=(0.01,), daemon=True).start()
+    yield host
+    host.shutdown()
+    host.server_close()
+
+
+@pytest.mark.parametrize("fault", ["breaks off", "wrong sum", "no answer"])
+def test_a_bad_download_caches_nothing_and_says_what_to_put_where(server, tmp_path, fault):
+    server.fault = fault
+    with pytest.raises(UserError, match=r"(?s)cache.mnist.*train-images-idx3-ubyte\.gz"):
+        load_data("mnist")
+    assert not list((tmp_path / "cache/mnist").iterdir())
+    server.fault = None
+    downloaded = load_data("mnist")
+    server.fault = fault
+    assert load_data("mnist").fingerprint == downloaded.fingerprint
