@@ -26,6 +26,8 @@ from layerwise.seeds import generator
 LOO_PENALTIES = tuple(10.0**power for power in range(-8, 3))
 # The hidden layer is scaled on this many leading samples, however they arrive.
 WARM_UP = 2 * CHUNK
+# Nodes have outputs of about unit size. Standardising one that hardly ever fires would lift its penalty.
+MIN_VARIANCE = 1e-3
 FLOATS = (np.float64, np.float32)
 
 
@@ -52,7 +54,7 @@ class _Learner:
     def solved(self) -> tuple[HiddenLayer, Readout]:
         if self.solution is None:
             layer, moments = (self.layer, self.moments) if self.layer else self._start()
-            self.solution = layer, solve(moments, [self.penalty])[0]
+            self.solution = layer, solve(moments, [self.penalty], MIN_VARIANCE)[0]
         return self.solution
 
     def _start(self) -> tuple[HiddenLayer, Moments]:
@@ -161,8 +163,8 @@ class _ELM(BaseEstimator):
             raise UserError(
                 "leave-one-out chooses among penalties above zero. Give alpha='loo' or such a list."
             )
-        best = penalties[int(leave_one_out(rows, penalties).argmin())]
-        return solve(Moments().update(rows.features, rows.targets, rows.weights), [best])[0]
+        best = penalties[int(leave_one_out(rows, penalties, MIN_VARIANCE).argmin())]
+        return solve(Moments().update(rows.features, rows.targets, rows.weights), [best], MIN_VARIANCE)[0]
 
     def _partial_fit(self, X: np.ndarray, targets: Callable[[slice], Any], weights: np.ndarray) -> Self:
         if not self._streams() or (

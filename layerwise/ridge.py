@@ -11,17 +11,18 @@ from layerwise.moments import Moments, Rows, centred, check_finite
 from layerwise.readout import Readout
 
 
-def solve(moments: Moments, penalties: Sequence[float]) -> list[Readout]:
+def solve(moments: Moments, penalties: Sequence[float], min_variance: float = 0) -> list[Readout]:
     """β = (G/n + λI)⁻¹ B/n for each λ, where G and B are the centred moments of standardised features.
 
-    The intercept is not penalised, and a constant feature gets weight zero.
+    The intercept is not penalised, and a constant feature gets weight zero. Standardising treats
+    no feature's variance as less than `min_variance`.
     """
     if min(penalties) <= 0:
         raise UserError("a ridge penalty must be above zero. For none, use `least_squares` on the features.")
     if (rows := moments.rows()) is not None:
-        return _solve_dual(rows, penalties)
+        return _solve_dual(rows, penalties, min_variance)
     sums = moments.sums()
-    scale = _inverse_spread(sums.lower.diagonal() / sums.count)
+    scale = _inverse_spread(sums.lower.diagonal() / sums.count, min_variance)
     gram = (sums.lower * scale).mul_(scale[:, None] / sums.count)
     cross = sums.cross * scale[:, None] / sums.count
     return [
@@ -45,12 +46,12 @@ def least_squares(features: Tensor, targets: Tensor, weights: Tensor | None = No
     return Readout(beta, beta.new_zeros(len(beta)), beta.new_zeros(beta.shape[1]), 0.0)
 
 
-def leave_one_out(rows: Rows, penalties: Sequence[float]) -> Tensor:
+def leave_one_out(rows: Rows, penalties: Sequence[float], min_variance: float = 0) -> Tensor:
     """The mean of |tᵢ − t̂ᵢ|² / (1 − hᵢᵢ)² for each λ: the exact error of fits that each omit one sample.
 
     The standardisation and the absolute penalty nλ stay those of the whole batch.
     """
-    features, targets, *_ = _standardised(rows)
+    features, targets, *_ = _standardised(rows, min_variance)
     count = rows.weights.sum()
     basis, singular, _ = torch.linalg.svd(features, full_matrices=False)
     projected, leverage = basis.T @ targets, basis.square()
@@ -63,9 +64,9 @@ def leave_one_out(rows: Rows, penalties: Sequence[float]) -> Tensor:
     return torch.stack(errors)
 
 
-def _solve_dual(rows: Rows, penalties: Sequence[float]) -> list[Readout]:
+def _solve_dual(rows: Rows, penalties: Sequence[float], min_variance: float) -> list[Readout]:
     """β = Xᵀ(XXᵀ/n + λI)⁻¹ T/n: the same answer from an n × n system."""
-    features, targets, feature_mean, target_mean, scale = _standardised(rows)
+    features, targets, feature_mean, target_mean, scale = _standardised(rows, min_variance)
     count = rows.weights.sum()
     duals = _shifted_solves((features @ features.T).div_(count), targets / count, penalties)
     return [
@@ -74,18 +75,18 @@ def _solve_dual(rows: Rows, penalties: Sequence[float]) -> list[Readout]:
     ]
 
 
-def _standardised(rows: Rows) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+def _standardised(rows: Rows, min_variance: float) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     if rows.weights.sum() <= 0:
         raise UserError("every sample has weight zero, so nothing can be fit.")
     feature_mean, features = centred(rows.features.double(), rows.weights)
     target_mean, targets = centred(rows.targets.double(), rows.weights)
-    scale = _inverse_spread(features.square().sum(0) / rows.weights.sum())
+    scale = _inverse_spread(features.square().sum(0) / rows.weights.sum(), min_variance)
     return features.mul_(scale), targets, feature_mean, target_mean, scale
 
 
-def _inverse_spread(variance: Tensor) -> Tensor:
+def _inverse_spread(variance: Tensor, least: float) -> Tensor:
     # A feature this far below the others is rounding noise, which standardising would blow up.
-    return torch.where(variance > 1e-24 * variance.max(), variance.rsqrt(), 0)
+    return torch.where(variance > 1e-24 * variance.max(), variance.clamp_min(least).rsqrt(), 0)
 
 
 def _shifted_solves(lower: Tensor, right: Tensor, penalties: Sequence[float]) -> list[Tensor]:

@@ -62,7 +62,7 @@ def logistic(features: Tensor, targets: Tensor, weights: Tensor, penalties: Sequ
         def loss() -> Tensor:
             logs = torch.addmm(intercept, standard, weight).log_softmax(1)
             errors = (logs.exp() - targets) * shares[:, None]
-            weight.grad, intercept.grad = (errors.T @ standard).T + penalty * weight, errors.sum(0)
+            weight.grad, intercept.grad = penalty * weight + (errors.T @ standard).T, errors.sum(0)
             return penalty / 2 * weight.square().sum() - shares @ (logs * targets).sum(1)
 
         torch.optim.LBFGS(

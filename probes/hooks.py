@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ Site = tuple[str, int]
 """A module's path, and which of its calls in a forward pass is meant, counting from one."""
 
 MAIN_KEYS = ("last_hidden_state", "out", "features", "output", "logits")
+PLAIN_CALL = nn.Module.__call__
 
 
 class _Enough(BaseException):
@@ -70,6 +72,9 @@ def tap(model: nn.Module, inputs: Tensor, takers: Mapping[Site, Callable[[Tensor
     with ExitStack() as hooks, suppress(_Enough):
         for path in dict.fromkeys(path for path, _ in takers):
             hooks.enter_context(model.get_submodule(path).register_forward_hook(partial(take, path)))
+        if torch.compiler.is_compiling():
+            # The exporter wraps every module's call, and its wrapper cannot be left by an exception.
+            hooks.enter_context(patch.object(nn.Module, "__call__", PLAIN_CALL))
         if takers:
             model(inputs)
     if missed := [path for path, call in takers if (path, call) not in taken]:

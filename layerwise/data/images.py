@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -131,12 +131,15 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
         yield picture
         return
     try:
-        with Image.open(picture) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, which garbles a rotated one.
+        with picture.open("rb") as file, Image.open(file) as image:
             if image.width * image.height > MAX_FILE_PIXELS:
                 raise ValueError(
                     f"{image.width:,}×{image.height:,} is past the limit of {MAX_FILE_PIXELS:,} pixels"
                 )
             yield image
+    except UnidentifiedImageError:
+        raise Unreadable(f"cannot read the image {picture}: it is empty, or in no known format.") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise Unreadable(f"cannot read the image {picture}: {str(error).rstrip('.')}.") from None
 
@@ -147,7 +150,8 @@ def _upright_shape(picture: Picture) -> Shape:
         _opened(picture) as image,
     ):
         on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        width, height = image.size[::-1] if on_its_side else image.size
+        # Pillow gives a TIFF's size upright already.
+        width, height = image.size[::-1] if on_its_side and image.format != "TIFF" else image.size
         return 1 if image.mode in GREY_MODES else 3, height, width
 
 

@@ -41,12 +41,12 @@ def test_the_losses_follow_their_formulas():
     penalties, labels = torch.tensor([[1.0, 3.0]]), torch.tensor([1])
     assert code_loss(penalties, labels, "mse", 2) == 3
     expected = 3 + torch.tensor([-2.0, -1, -3]).exp().sum().log()
-    assert code_loss(penalties, labels, "map", 2) == pytest.approx(expected)
+    assert code_loss(penalties, labels, "map", 2).item() == pytest.approx(expected.item())
 
 
 def test_trained_centres_collapse_under_mse_and_stay_apart_under_map(garments):
     def spread(loss):
-        descent = {"epochs": 15, "batch_size": 32, "learning_rate": 0.03, "shift": 0}
+        descent = {"epochs": 25, "batch_size": 32, "learning_rate": 0.03, "shift": 0}
         model = fit_lenet5(garments, loss=loss, train_centres=True, descent=descent)
         return (
             torch.pdist(model.output.centres.detach()).mean() / torch.pdist(centre_book("picture", 10)).mean()

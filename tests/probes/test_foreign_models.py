@@ -149,7 +149,7 @@ def test_nan_in_a_cut_names_it(data):
 def resnet():
     from transformers import ResNetConfig, ResNetModel
 
-    return ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[2, 1]))
+    return ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[64, 128], depths=[2, 1]))
 
 
 def vit():

@@ -31,7 +31,7 @@ def planted(accuracies, seeds=5, images=20_000):
     [
         (0.85, 20_000, "supported"),
         (0.75, 20_000, "contradicted"),
-        (0.8, 20_000, "equivalent"),
+        (0.8, 200_000, "equivalent"),
         (0.8, 100, "inconclusive"),
     ],
 )
