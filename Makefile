@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint bench
 
 run: .venv/.installed
 	$(BIN)/layerwise study truncation --size quick
@@ -10,6 +10,10 @@ run: .venv/.installed
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -q
+
+bench: .venv/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/python -m benchmarks $(JOBS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

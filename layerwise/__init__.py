@@ -16,6 +16,7 @@ from layerwise.network import Network
 from layerwise.patches import PatchSpace, sample_patches
 from layerwise.plan import Descent, Plan
 from layerwise.readout import Readout
+from layerwise.resources import Resources
 from layerwise.ridge import least_squares, solve
 from layerwise.rule import Lesson, Rule, register_rule
 from layerwise.storage import load
@@ -39,6 +40,7 @@ __all__ = [
     "PatchSpace",
     "Plan",
     "Readout",
+    "Resources",
     "Rule",
     "Split",
     "UserError",

@@ -8,7 +8,6 @@ from torch.nn import functional as F
 from layerwise.block import Block, BlockSpec
 from layerwise.descent import augment, descend
 from layerwise.rule import Lesson
-from layerwise.stream import Stream
 from layerwise.trainable import TrainableBlock, linear_head
 
 SMOOTHING = 0.1
@@ -34,7 +33,7 @@ class EndToEnd:
     def __call__(self, spec: BlockSpec, lesson: Lesson) -> Block:
         if not self.blocks:
             # A resumed fit arrives at a later block, but training always starts from the images.
-            images = Stream.of(lesson.stream.images, preprocess=lesson.stream.steps[0])
+            images = replace(lesson.stream, steps=lesson.stream.steps[:1], kept=None, done=0)
             self._train(replace(lesson, stream=images, depth=0))
         return self.blocks[lesson.depth].frozen(lesson.stream)
 
@@ -42,11 +41,13 @@ class EndToEnd:
         self.blocks = [TrainableBlock(spec, replace(lesson, depth=i)) for i, spec in enumerate(self.specs)]
         layers = [layer for block in self.blocks for layer in (block, _Centre())]
         model = nn.Sequential(*layers[:-1], linear_head(self.specs[-1], len(lesson.book)))
+        model.to(device := lesson.stream.device)
+        labels, weights = lesson.labels.to(device), lesson.weights.to(device)
         descent, source = lesson.plan.descent, lesson.generator("descent")
 
         def loss(rows: Tensor) -> Tensor:
             scores = model(lesson.stream.altered(rows, lambda images: augment(images, descent, source)))
-            losses = F.cross_entropy(scores, lesson.labels[rows], reduction="none", label_smoothing=SMOOTHING)
-            return (losses * lesson.weights[rows]).mean()
+            losses = F.cross_entropy(scores, labels[rows], reduction="none", label_smoothing=SMOOTHING)
+            return (losses * weights[rows]).mean()
 
         descend(model, loss, len(lesson.stream), descent, source)

@@ -12,9 +12,11 @@ from layerwise.settings import Settings
 Shape = tuple[int, int, int]
 """Channels, height and width."""
 
+ENERGY_FLOOR = 0.01
+
 
 class BlockSpec(Settings):
-    """`width` filters give twice as many channels. The readout sees them averaged over `grid`."""
+    """`width` filters give twice as many channels. The readout sees them pooled over `grid`."""
 
     channels: PositiveInt
     width: PositiveInt
@@ -22,7 +24,7 @@ class BlockSpec(Settings):
     stride: PositiveInt = 1
     pool: PositiveInt = 2
     grid: tuple[PositiveInt, PositiveInt] = (2, 2)
-    floor: PositiveFloat = 0.1
+    floor: PositiveFloat = 0.3
 
     @property
     def patch_size(self) -> int:
@@ -47,7 +49,7 @@ class BlockSpec(Settings):
 
 
 class Block(nn.Module):
-    """Convolve, normalise across channels, max-pool and rectify both signs, and centre. Frozen."""
+    """Convolve, max-pool and rectify both signs, soften the contrast across channels, and centre. Frozen."""
 
     centre: Tensor
 
@@ -66,13 +68,17 @@ class Block(nn.Module):
         self.bias = nn.Parameter(bias.detach().float(), False)
         self.register_buffer("centre", torch.zeros(2 * spec.width, 1, 1))
 
+    @property
+    def filters(self) -> Tensor:
+        return self.weight.permute(0, 2, 3, 1).flatten(1)
+
     def forward(self, maps: Tensor) -> Tensor:
         responses = F.conv2d(maps, self.weight, self.bias, self.spec.stride, self.spec.kernel // 2)
         return activate(responses, self.spec) - self.centre
 
     def features(self, output: Tensor) -> Tensor:
         """What a readout sees of this block's output."""
-        return F.adaptive_avg_pool2d(output, self.spec.grid).flatten(1)
+        return pooled_energy(output + self.centre, self.spec)
 
 
 def as_kernels(filters: Tensor, spec: BlockSpec) -> Tensor:
@@ -81,11 +87,17 @@ def as_kernels(filters: Tensor, spec: BlockSpec) -> Tensor:
 
 
 def activate(responses: Tensor, spec: BlockSpec) -> Tensor:
-    # Channels are last in memory, so in this view the norm reads contiguous runs.
-    responses = responses.permute(0, 2, 3, 1).contiguous()
-    energy = torch.linalg.vector_norm(responses, dim=-1, keepdim=True).square() / spec.width
-    scaled = (responses * (energy + spec.floor).rsqrt()).permute(0, 3, 1, 2)
-    signs = [scaled, -scaled]
+    signs = [responses.contiguous(memory_format=torch.channels_last)]
+    signs.append(-signs[0])
     if spec.pool > 1:
-        signs = [F.max_pool2d(sign, spec.pool, ceil_mode=True) for sign in signs]
-    return torch.cat(signs, 1).relu_()
+        reach = spec.pool // 2
+        signs = [F.max_pool2d(sign, 2 * reach + 1, spec.pool, reach) for sign in signs]
+    # Channels are last in memory, so in this view the norm reads contiguous runs.
+    both = torch.cat(signs, 1).relu_().permute(0, 2, 3, 1)
+    energy = torch.linalg.vector_norm(both, dim=-1, keepdim=True).square() / (2 * spec.width)
+    return (both * (energy + spec.floor).rsqrt().sqrt()).permute(0, 3, 1, 2)
+
+
+def pooled_energy(activity: Tensor, spec: BlockSpec) -> Tensor:
+    """The root mean square over each cell of the grid. The floor keeps rare activity from standing out."""
+    return (F.adaptive_avg_pool2d(activity.square(), spec.grid).flatten(1) + ENERGY_FLOOR).sqrt()

@@ -6,12 +6,13 @@ from typing import Literal
 from layerwise.data.dataset import Dataset
 from layerwise.metrics import Score
 from layerwise.network import FUSED, Network
+from layerwise.resources import ONE_CPU_PROCESS, Resources
 
 # An error or a gap below this is not worth acting on.
 TOLERATED = 0.02
 # A penalty this large shrinks standardised features by half.
 STRONG_PENALTY = 1.0
-TRAINING_IMAGES = 3000
+TRAINING_IMAGES = 2000
 
 RULE = (
     f"Underfit: the training error is above {TOLERATED:.0%} and at least a third of the validation error."
@@ -33,12 +34,10 @@ class Diagnosis:
         return f"{self.kind.capitalize()} ({errors}). {self.advice}"
 
 
-def diagnose(network: Network, data: Dataset) -> Diagnosis:
-    training, validation = (
-        1 - Score.of(network.scores(split.images)[FUSED], split.labels).accuracy
-        for split in (data.train[:TRAINING_IMAGES], data.validation)
-    )
-    return diagnose_errors(training, validation, network)
+def diagnose(network: Network, data: Dataset, resources: Resources = ONE_CPU_PROCESS) -> Diagnosis:
+    some = data.train[:TRAINING_IMAGES]
+    training = 1 - Score.of(network.scores(some.images, resources)[FUSED], some.labels).accuracy
+    return diagnose_errors(training, 1 - float(network.readout.validation_accuracy), network)
 
 
 def diagnose_errors(training: float, validation: float, network: Network) -> Diagnosis:

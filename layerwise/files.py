@@ -61,7 +61,9 @@ def read_document(path: Path, schema: type[Document]) -> Document:
 
 
 def pack_tensors(tensors: dict[str, Tensor]) -> bytes:
-    return safetensors.torch.save({name: t.detach().contiguous().clone() for name, t in tensors.items()})
+    return safetensors.torch.save(
+        {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
+    )
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

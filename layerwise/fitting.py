@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 import layerwise.rules  # noqa: F401  (registers the built-in rules)
@@ -13,17 +12,24 @@ from layerwise.block import Block, BlockSpec
 from layerwise.codes import code_book
 from layerwise.data import load_data
 from layerwise.data.dataset import Dataset
-from layerwise.errors import UserError, unknown_name
+from layerwise.errors import unknown_name
 from layerwise.files import pack_tensors, read_tensors, write_atomically
+from layerwise.moments import CHUNK
 from layerwise.network import Network
 from layerwise.plan import Plan
 from layerwise.progress import Progress, silent
+from layerwise.readouts import Classes, add_readouts
+from layerwise.resources import ONE_CPU_PROCESS, Resources
 from layerwise.rule import RULES, Learn, Lesson
 from layerwise.seeds import digest
-from layerwise.stream import CACHE_BYTES
-from layerwise.training import train
+from layerwise.stream import Cache, Stream
+from layerwise.team import ALONE, Team
+from layerwise.training import empty_network, grow
 
 BACKPROP = "backprop"
+BY_DESCENT = ("local", BACKPROP)
+# Without a budget, activations past this size are computed again on each pass instead of being kept.
+CACHE_BYTES = 5 * 2**29
 # Raised whenever the same settings would give other numbers, so that stored work is not reused.
 METHOD_VERSION = 1
 
@@ -35,63 +41,79 @@ def fit(
     *,
     plan: Plan | None = None,
     checkpoints: str | os.PathLike[str] | None = None,
+    resources: Resources = ONE_CPU_PROCESS,
     progress: Progress = silent,
     **settings: Any,
 ) -> Network:
-    """Train a network on anything that `load_data` takes.
+    """Train a network on anything that `load_data` takes. Its test split plays no part.
 
     `rule` and `settings` change fields of `plan`, as in `fit(data, widths=(32, 64))`. With a
     `checkpoints` folder, each block is stored as it finishes and the same call picks up from there.
     """
     plan = (plan or Plan()).but(**settings, **({"rule": rule} if rule else {}))
-    data = load_data(data, seed=seed)
-    check_plan(plan, data)
+    data = load_data(data, seed=seed, memory=resources.memory)
+    cache = Cache(check_plan(plan, data, resources))
     learn: Learn = EndToEnd(plan.blocks(data.shape)) if plan.rule == BACKPROP else RULES[plan.rule].learn
-    if checkpoints is not None:
-        run = digest(METHOD_VERSION, plan.model_dump(), seed, data.fingerprint)
-        learn = _resumable(learn, Path(checkpoints), run)
-    return train(data, plan, learn, seed, progress)
+    stem = None
+    if checkpoints is not None and resources.team.leads:
+        stem = Path(checkpoints, digest(METHOD_VERSION, plan.model_dump(), seed, data.fingerprint))
+    network = empty_network(data, plan).convolve_on(resources.device)
+    shares_work = plan.rule in RULES and RULES[plan.rule].shares_work
+    team, n = resources.team if shares_work else ALONE, block_images(plan, data)
+    stream = Stream(data.train.images, (network.preprocess,), n, resources.device, team)
+    classes = Classes(data.train.labels[:n], len(data.classes), plan.class_weight)
+    with resources.full_precision():
+        features = grow(network, stream, classes, _kept(learn, stem, resources.team), seed, cache, progress)
+        add_readouts(network, data, features, resources, progress)
+    return network.cpu()
 
 
 def rule_names() -> list[str]:
     return [*RULES, BACKPROP]
 
 
-def check_plan(plan: Plan, data: Dataset) -> None:
-    """Refuse at once what would otherwise fail in the middle of training."""
+def block_images(plan: Plan, data: Dataset) -> int:
+    """Moments settle on a sample of the training images, while descent gains from them all."""
+    wanted = plan.block_images if plan.rule in BY_DESCENT else plan.chosen.block_images
+    return min(wanted or len(data.train), len(data.train))
+
+
+def check_plan(plan: Plan, data: Dataset, resources: Resources = ONE_CPU_PROCESS) -> int:
+    """Refuse at once what would fail in the middle of training. Returns the bytes left for a cache."""
     if plan.rule not in rule_names():
         raise unknown_name("rule", plan.rule, rule_names())
     code_book(plan.code, len(data.classes), plan.m)
-    needed, installed = memory_needed(plan, data), psutil.virtual_memory().total
-    if needed > installed:
-        raise UserError(
-            f"this network needs about {needed / 2**30:,.1f} GiB to train, and the machine has "
-            f"{installed / 2**30:,.1f}. Lower --widths or --train-size."
-        )
+    needed = memory_needed(plan, data, resources.team)
+    spare = resources.spare_after(
+        needed, "training this network", "Lower --widths, or choose a smaller --preset."
+    )
+    return spare if resources.memory else min(spare, CACHE_BYTES)
 
 
-def memory_needed(plan: Plan, data: Dataset) -> int:
-    """Bytes at the peak: features, kept activations, and the larger of the solve and the whitening."""
-    specs, shape = plan.blocks(data.shape), data.shape
-    n, d = len(data.train) + len(data.validation), sum(spec.features for spec in specs)
-    activations = [0]
-    for spec in specs[:-1]:
-        shape = spec.output_shape(shape)
-        activations.append(min(CACHE_BYTES, 4 * n * torch.Size(shape).numel()))
-    solving = 28 * d * min(d, len(data.train))
-    whitening = 28 * max(spec.patch_size for spec in specs) ** 2
-    return 4 * n * d + sum(sorted(activations)[-2:]) + max(solving, whitening)
+def memory_needed(plan: Plan, data: Dataset, team: Team) -> int:
+    """Bytes at the peak, with nothing cached. Past d images, it does not grow with their number."""
+    specs, n, k = plan.blocks(data.shape), len(data.train), len(data.classes)
+    d, patch = sum(spec.features for spec in specs), max(spec.patch_size for spec in specs)
+    rows = min(n, d) if team.size == 1 else d
+    solving = 12 * d * rows + 4 * d * (4 * min(n, CHUNK) + len(data.validation))
+    solving += 8 * d * k * len(specs) * (len(plan.penalties) + 2)
+    whitening = 28 * patch**2 + 12 * patch * CHUNK
+    return data.bytes_in_memory + 12 * block_images(plan, data) * k + max(solving, whitening)
 
 
-def _resumable(learn: Learn, folder: Path, run: str) -> Learn:
+def _kept(learn: Learn, stem: Path | None, team: Team) -> Learn:
+    """The leader stores each block, and all workers go on with its copy, so that they cannot drift apart."""
+
     def learn_once(spec: BlockSpec, lesson: Lesson) -> Block:
-        path = folder / f"block{lesson.depth + 1}-{run}.safetensors"
-        if not path.is_file():
-            block = learn(spec, lesson)
-            filters = block.weight.permute(0, 2, 3, 1).flatten(1)
-            parts = {"filters": filters, "bias": block.bias, "filled": torch.tensor(block.filled)}
-            write_atomically(path, pack_tensors(parts))
-        parts = read_tensors(path)
+        path = stem and stem.with_name(f"block{lesson.depth + 1}-{stem.name}.safetensors")
+        parts = team.told(read_tensors(path) if path and path.is_file() else None)
+        if parts is None:
+            block = learn(spec, lesson).cpu()
+            parts = team.told(
+                {"filters": block.filters, "bias": block.bias, "filled": torch.tensor(block.filled)}
+            )
+            if path:
+                write_atomically(path, pack_tensors(parts))
         return Block(spec, parts["filters"], parts["bias"], int(parts["filled"]))
 
     return learn_once

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from layerwise.moments import centred
+from layerwise.products import product
 
 RBF = "rbf"
 # Each with the spread of its input at which the function bends without saturating.
@@ -66,6 +67,6 @@ class HiddenLayer:
         mean, spread, nodes, offsets = (part.to(inputs.dtype) for part in parts)
         standard = (inputs - mean).div_(spread)
         if self.activation != RBF:
-            return ADDITIVE[self.activation][0](torch.addmm(offsets, standard, nodes.T))
-        distances = torch.addmm(nodes.square().sum(1), standard, nodes.T, alpha=-2)
+            return ADDITIVE[self.activation][0](product(standard, nodes, offsets))
+        distances = product(standard, -2 * nodes, nodes.square().sum(1))
         return distances.add_(standard.square().sum(1, keepdim=True)).div_(-2 * offsets.square()).exp_()

@@ -41,7 +41,7 @@ def fit_lenet5(data: Any, seed: int = 0, *, plan: LeNetPlan | None = None, **set
     """Train on anything that `load_data` takes. `settings` change fields of `plan`."""
     plan = (plan or LeNetPlan()).but(**settings)
     data = load_data(data, seed=seed)
-    images, labels, k = lenet_images(data.train.images), data.train.labels, len(data.classes)
+    images, labels, k = lenet_images(data.train.images[:]), data.train.labels, len(data.classes)
     source = generator(seed, "descent")
 
     def train(learner: nn.Module, penalties: Callable[[Tensor], Tensor]) -> None:

@@ -1,15 +1,18 @@
 """Streamed, mergeable first and second moments of features and targets."""
 
-from dataclasses import dataclass
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
 from typing import Self
 
 import torch
-from scipy.linalg import blas
 from torch import Tensor
 
 from layerwise.errors import UserError
+from layerwise.products import add_gram, product
 
-# Rows a product: enough to keep BLAS busy, few enough that float32 sums stay accurate.
+# Rows a product: enough to keep the cores busy, few enough that float32 sums stay accurate.
 CHUNK = 4096
 
 
@@ -32,9 +35,10 @@ class Rows:
 
 @dataclass
 class Sums:
-    """Total weight, means and centred cross products, in float64.
+    """Total weight, means and centred cross products, in float64 on the CPU.
 
-    Only the lower triangle of `lower` (d, d) is filled. `cross` (d, k) is features against targets.
+    Only the lower triangle of `lower` (d, d) is meant. `cross` (d, k) is features against targets.
+    `dtype` is the precision in which the products were formed.
     """
 
     count: float
@@ -42,26 +46,50 @@ class Sums:
     target_mean: Tensor
     lower: Tensor
     cross: Tensor
+    dtype: torch.dtype
+
+    @classmethod
+    def empty(cls, d: int, k: int, dtype: torch.dtype) -> "Sums":
+        zeros = partial(torch.zeros, dtype=torch.float64)
+        return cls(0.0, zeros(d), zeros(k), zeros(d, d), zeros(d, k), dtype)
+
+    def add(self, rows: Rows) -> None:
+        feature_mean, features = centred(rows.features, rows.weights)
+        target_mean, targets = centred(rows.targets, rows.weights)
+        columns = features.T.contiguous()
+        add_gram(self.lower, columns)
+        if targets.shape[1]:
+            self.cross += product(columns, targets.T).cpu()
+        self._join(float(rows.weights.sum()), feature_mean, target_mean)
 
     def absorb(self, other: "Sums") -> None:
-        """S = S₁ + S₂ + (n₁n₂/n)δδᵀ, with δ the difference of the means."""
-        share = other.count / (self.count + other.count)
-        shift = other.feature_mean - self.feature_mean
-        target_shift = other.target_mean - self.target_mean
-        self.lower.add_(other.lower).addr_(shift, shift, alpha=self.count * share)
-        self.cross.add_(other.cross).addr_(shift, target_shift, alpha=self.count * share)
-        self.feature_mean = self.feature_mean + share * shift
-        self.target_mean = self.target_mean + share * target_shift
-        self.count += other.count
+        self.lower += other.lower
+        self.cross += other.cross
+        self._join(other.count, other.feature_mean, other.target_mean)
 
-    def copy(self) -> "Sums":
-        lower = self.lower.to(torch.float64, copy=True)
-        return Sums(self.count, self.feature_mean, self.target_mean, lower, self.cross.clone())
+    def recentre(self, feature_mean: Tensor, target_mean: Tensor) -> None:
+        """Take the cross products about other means."""
+        self._spread(self.count, feature_mean - self.feature_mean, target_mean - self.target_mean)
+        self.feature_mean, self.target_mean = feature_mean, target_mean
 
     def scatter(self) -> Tensor:
         """The whole symmetric matrix, as a new tensor."""
         scatter = self.lower.tril()
         return scatter.add_(self.lower.tril(-1).T)
+
+    def _join(self, count: float, feature_mean: Tensor, target_mean: Tensor) -> None:
+        """The last term of S = S₁ + S₂ + (n₁n₂/n)δδᵀ, with δ the difference of the means."""
+        share = count / (self.count + count)
+        shift, target_shift = feature_mean - self.feature_mean, target_mean - self.target_mean
+        self._spread(self.count * share, shift, target_shift)
+        self.feature_mean = self.feature_mean + share * shift
+        self.target_mean = self.target_mean + share * target_shift
+        self.count += count
+
+    def _spread(self, weight: float, shift: Tensor, target_shift: Tensor) -> None:
+        if weight:
+            self.lower.addr_(shift, shift, alpha=weight)
+            self.cross.addr_(shift, target_shift, alpha=weight)
 
 
 class Moments:
@@ -75,14 +103,21 @@ class Moments:
         self.name = name
         self.samples = 0
         self._held: list[Rows] = []
+        self._waiting = 0
         self._sums: Sums | None = None
+
+    @classmethod
+    def summed(cls, name: str, samples: int, sums: Sums) -> "Moments":
+        moments = cls(name)
+        moments.samples, moments._sums = samples, sums
+        return moments
 
     def update(self, features: Tensor, targets: Tensor | None = None, weights: Tensor | None = None) -> Self:
         """Add a batch: features (n, d), targets (n, k) if any, and a weight for each sample if any."""
         features = features.detach().to(torch.promote_types(features.dtype, torch.float32))
         check_finite(features, self.name, self.samples)
         n = len(features)
-        targets = features.new_empty(n, 0) if targets is None else targets.detach().to(features.dtype)
+        targets = features.new_empty(n, 0) if targets is None else targets.detach().to(features)
         check_finite(targets, "the targets", self.samples)
         weights = torch.ones(n, dtype=torch.float64) if weights is None else weights.double()
         for start in range(0, n, CHUNK):
@@ -95,24 +130,26 @@ class Moments:
         held = list(other._held)
         self.samples += other.samples - sum(len(rows.features) for rows in held)
         if other._sums is not None:
-            self._absorb(other._sums)
+            d, k = other._sums.cross.shape
+            self._started(d, k, other._sums.dtype).absorb(other._sums)
         for rows in held:
             self._hold(rows)
         return self
 
-    def select(self, columns: Tensor) -> "Moments":
+    def select(self, columns: Tensor | slice) -> "Moments":
         """The moments of some of the features, with no new pass over the data."""
-        chosen = Moments(self.name)
         if (rows := self.rows()) is not None:
-            return chosen.update(rows.features[:, columns], rows.targets, rows.weights)
+            return Moments(self.name).update(rows.features[:, columns], rows.targets, rows.weights)
         sums = self.sums()
-        in_order = bool((columns.diff() > 0).all())
-        lower = (sums.lower if in_order else sums.scatter())[columns[:, None], columns]
-        chosen._sums = Sums(
-            sums.count, sums.feature_mean[columns], sums.target_mean, lower, sums.cross[columns]
+        if isinstance(columns, slice):
+            lower = sums.lower[columns, columns].clone()
+        else:
+            in_order = bool((columns.diff() > 0).all())
+            lower = (sums.lower if in_order else sums.scatter())[columns[:, None], columns]
+        part = replace(
+            sums, feature_mean=sums.feature_mean[columns], lower=lower, cross=sums.cross[columns].clone()
         )
-        chosen.samples = self.samples
-        return chosen
+        return Moments.summed(self.name, self.samples, part)
 
     def rows(self) -> Rows | None:
         """The samples themselves while there are fewer of them than features; otherwise None."""
@@ -137,20 +174,23 @@ class Moments:
     def _hold(self, rows: Rows) -> None:
         self._held.append(rows)
         self.samples += len(rows.features)
-        if self.samples >= rows.features.shape[1] and sum(len(r.features) for r in self._held) >= CHUNK:
+        self._waiting += len(rows.features)
+        if self._waiting >= CHUNK and (self._sums or self.samples >= rows.features.shape[1]):
             self._fold()
 
     def _fold(self) -> None:
-        if self._held:
-            rows, self._held = Rows.joined(self._held), []
+        while self._held:
+            # A chunk at a time: the rows held may be as many as the features.
+            sizes = list(accumulate(len(rows.features) for rows in self._held))
+            count = bisect_left(sizes, CHUNK) + 1
+            rows, self._held = Rows.joined(self._held[:count]), self._held[count:]
+            self._waiting -= len(rows.features)
             if rows.weights.sum() > 0:
-                self._absorb(_sums_of(rows))
+                self._started(rows.features.shape[1], rows.targets.shape[1], rows.features.dtype).add(rows)
 
-    def _absorb(self, sums: Sums) -> None:
-        if self._sums is None:
-            self._sums = sums.copy()
-        else:
-            self._sums.absorb(sums)
+    def _started(self, d: int, k: int, dtype: torch.dtype) -> Sums:
+        self._sums = self._sums or Sums.empty(d, k, dtype)
+        return self._sums
 
 
 def check_finite(values: Tensor, name: str, first_sample: int = 0) -> None:
@@ -162,31 +202,15 @@ def check_finite(values: Tensor, name: str, first_sample: int = 0) -> None:
         )
 
 
-def lower_gram(rows: Tensor) -> Tensor:
-    """The lower triangle of rowsᵀ rows, by a symmetric rank-k update at half the cost of a product."""
-    if rows.shape[1] < 512:  # Too small to repay waking a second library's threads.
-        return rows.T @ rows
-    syrk = blas.dsyrk if rows.dtype == torch.float64 else blas.ssyrk
-    # BLAS reads columns first, so it sees both matrices transposed and nothing is copied.
-    return torch.from_numpy(syrk(1.0, rows.contiguous().numpy().T).T)
-
-
 def centred(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The weighted mean in float64, and the deviations from it times the root of the weights."""
-    shares = (weights / weights.sum()).to(values.dtype)
+    """The weighted mean in float64 on the CPU, and the deviations from it times the root of the weights."""
+    shares = (weights / weights.sum()).to(values.dtype).to(values.device)
     # Centre before multiplying: float32 loses the variance of features that sit far from zero.
     # Starting from a real sample makes a constant feature exactly zero.
-    origin = values[weights.argmax()]
+    origin = values[int(weights.argmax())]
     deviations = values - origin
     offset = shares @ deviations
     deviations -= offset
     if not bool((weights == 1).all()):
-        deviations *= weights.sqrt().to(values.dtype)[:, None]
-    return origin.double() + offset.double(), deviations
-
-
-def _sums_of(rows: Rows) -> Sums:
-    feature_mean, features = centred(rows.features, rows.weights)
-    target_mean, targets = centred(rows.targets, rows.weights)
-    cross = (features.T @ targets).double()
-    return Sums(float(rows.weights.sum()), feature_mean, target_mean, lower_gram(features), cross)
+        deviations *= weights.sqrt().to(values.dtype).to(values.device)[:, None]
+    return origin.cpu().double() + offset.cpu().double(), deviations

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import cast
@@ -11,10 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from layerwise.block import Block, Shape
+from layerwise.data.disk import Images
 from layerwise.errors import UserError, unknown_name
 from layerwise.plan import Plan
 from layerwise.readout import Readout
-from layerwise.stream import batch_size
+from layerwise.resources import ONE_CPU_PROCESS, Resources
+from layerwise.stream import Stream
+from layerwise.views import view
 
 FUSED = "fused"
 
@@ -48,23 +51,23 @@ class Network(nn.Module):
 
     `readouts[cut]` reads that cut alone. `fusions[cut]` reads it together with all cuts before it.
     `held_out` is the fingerprint of the test images that were kept from it, so that they can be found again.
+    Features are averaged over `views` copies of each image, half of them flipped if `mirror` is set.
     """
 
     def __init__(self, shape: Shape, classes: Sequence[str], plan: Plan, held_out: str = "") -> None:
         super().__init__()
         self.image_shape, self.classes, self.plan = shape, tuple(classes), plan
-        self.held_out = held_out
+        self.held_out, self.views, self.mirror = held_out, 1, False
         self.cut_names: list[str] = []
         self.preprocess = Preprocess(shape)
         self.readouts = nn.ModuleDict()
         self.fusions = nn.ModuleDict()
         self.eval()
 
-    def append(self, block: Block, readout: Readout) -> None:
+    def append(self, block: Block) -> None:
         name = f"block{len(self.cut_names) + 1}"
         self.cut_names.append(name)
         self.add_module(name, block)
-        self.readouts[name] = readout
 
     @property
     def blocks(self) -> list[Block]:
@@ -79,35 +82,48 @@ class Network(nn.Module):
         """The readout that gives the network's output."""
         return cast(Readout, (self.fusions if self.is_fused else self.readouts)[self.cut_names[-1]])
 
-    def features(self, images: Tensor) -> Iterator[Tensor]:
+    def features(self, images: Tensor) -> list[Tensor]:
         """What each cut's readout sees, shallow to deep."""
-        maps = self.preprocess(images)
+        seen = [self.view_features(images, index) for index in range(self.views)]
+        return [torch.stack(cut).mean(0) for cut in zip(*seen, strict=True)]
+
+    def view_features(self, images: Tensor, index: int) -> list[Tensor]:
+        maps, features = view(self.preprocess(images), index, self.mirror, self.blocks[0].spec.stride), []
         for block in self.blocks:
             maps = block(maps)
-            yield block.features(maps)
+            features.append(block.features(maps))
+        return features
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._output(list(self.features(images)))
+        return self._output(self.features(images))
 
     def probabilities(self, images: Tensor) -> Tensor:
         """Class probabilities, calibrated on the validation images."""
         return self.readout.probabilities(self(images))
 
     @torch.no_grad()
-    def scores(self, images: Tensor) -> dict[str, Tensor]:
+    def scores(self, images: Images, resources: Resources = ONE_CPU_PROCESS) -> dict[str, Tensor]:
         """Class scores of any number of images at every cut, then the network's own under "fused"."""
-        batches = []
-        for batch in images.split(batch_size(images)):
-            features = list(self.features(batch))
-            at_cuts = [readout(part) for readout, part in zip(self.readouts.values(), features, strict=True)]
-            batches.append(torch.stack([*at_cuts, self._output(features)]))
-        return dict(zip([*self.cut_names, FUSED], torch.cat(batches, 1), strict=True))
+        placed = self if resources.device.type == "cpu" else copy.deepcopy(self).convolve_on(resources.device)
+
+        def at_cuts(batch: Tensor) -> Tensor:
+            features = [part.cpu() for part in placed.features(batch)]
+            own = [readout(part) for readout, part in zip(self.readouts.values(), features, strict=True)]
+            return torch.stack([*own, self._output(features)], 1)
+
+        names = [*self.cut_names, FUSED]
+        stream = Stream(images, (unit_range,), len(images), resources.device, resources.team)
+        with resources.full_precision():
+            scores = stream.collect(
+                ((rows, at_cuts(batch)) for rows, batch in stream), len(names), len(self.classes)
+            )
+        return dict(zip(names, scores.unbind(1), strict=True))
 
     def costs(self) -> dict[str, tuple[int, int]]:
-        """FLOPs an image and parameters of the blocks up to each cut. Readouts are not counted."""
+        """The blocks' FLOPs, over all of an image's views, and their parameters, up to each cut."""
         shape, flops = self.image_shape, []
         for block in self.blocks:
-            flops.append(block.spec.flops(shape))
+            flops.append(self.views * block.spec.flops(shape))
             shape = block.spec.output_shape(shape)
         parameters = accumulate(block.spec.parameters for block in self.blocks)
         return dict(zip(self.cut_names, zip(accumulate(flops), parameters, strict=True), strict=True))
@@ -122,12 +138,19 @@ class Network(nn.Module):
                 "this network was cut without its fused readouts. Truncate the whole one instead."
             )
         small = Network(self.image_shape, self.classes, self.plan, self.held_out)
-        small.preprocess = self.preprocess
+        small.preprocess, small.views, small.mirror = self.preprocess, self.views, self.mirror
         for name in kept:
-            small.append(getattr(self, name), cast(Readout, self.readouts[name]))
+            small.append(getattr(self, name))
+            small.readouts[name] = self.readouts[name]
             if fused and name in self.fusions:
                 small.fusions[name] = self.fusions[name]
         return copy.deepcopy(small)
+
+    def convolve_on(self, device: torch.device) -> "Network":
+        """Move the blocks. The readouts stay on the CPU, since not every device has float64."""
+        for module in (self.preprocess, *self.blocks):
+            module.to(device)
+        return self
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `layerwise.load` opens."""

@@ -1,6 +1,7 @@
 """What to train: the settings of a fit, and the architecture that they give for an image size."""
 
 import math
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -17,15 +18,29 @@ from layerwise.block import BlockSpec, Shape
 from layerwise.errors import UserError
 from layerwise.selection import ClassWeight
 from layerwise.settings import Settings
+from layerwise.views import MAX_VIEWS
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 Penalties = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
-Preset = Literal["fast", "balanced", "best"]
+PresetName = Literal["fast", "balanced", "best"]
+Views = Annotated[int, Field(ge=1, le=MAX_VIEWS)]
 
-PRESET_WIDTHS: dict[Preset, tuple[int, ...]] = {
-    "fast": (48, 96, 192),
-    "balanced": (96, 192, 384),
-    "best": (160, 384, 640),
+
+@dataclass(frozen=True)
+class Preset:
+    widths: tuple[int, ...]
+    pools: tuple[int, ...]
+    grids: tuple[int, ...]
+    block_images: int
+    directions: int
+    views: int
+    training_views: int
+
+
+PRESETS: dict[PresetName, Preset] = {
+    "fast": Preset((64, 96, 192, 128), (2, 2, 2, 1), (4, 3, 2, 2), 12_000, 200, 2, 1),
+    "balanced": Preset((96, 160, 320, 256), (2, 2, 2, 1), (4, 3, 2, 2), 20_000, 320, 4, 2),
+    "best": Preset((160, 256, 512, 384), (2, 2, 2, 1), (4, 3, 2, 2), 30_000, 400, 4, 4),
 }
 # A larger image is strided down to about this side by the first block.
 WORKING_SIDE = 32
@@ -43,7 +58,7 @@ class Descent(Settings):
 
 
 class Plan(Settings):
-    """`docs/settings.md` explains each field. Those left as None are chosen to suit the images."""
+    """`docs/settings.md` explains each field. Those left as None come from the preset or the images."""
 
     rule: str = "obv"
     code: str = "obv"
@@ -52,21 +67,24 @@ class Plan(Settings):
     residual: bool = True
     shuffle_targets: bool = False
 
-    preset: Preset = "fast"
+    preset: PresetName = "fast"
     widths: Sizes | None = None
     kernels: Sizes | None = None
     strides: Sizes | None = None
     pools: Sizes | None = None
     grids: Sizes | None = None
-    floor: PositiveFloat = 0.1
+    floor: PositiveFloat = 0.3
 
     block_images: Annotated[int, Field(ge=2)] | None = None
-    patches: PositiveInt = 40
-    directions: PositiveInt = 400
+    patches: PositiveInt = 16
+    directions: PositiveInt | None = None
     whitening: PositiveFloat = 1.0
 
-    penalties: Penalties = (0.0003, 0.003, 0.03, 0.3, 3.0)
+    penalties: Penalties = (0.001, 0.01, 0.1, 1.0)
     class_weight: ClassWeight = "none"
+    views: Views | None = None
+    training_views: Views | None = None
+    mirror: bool | None = None
 
     loss: Literal["map", "mse"] = "map"
     head: bool = True
@@ -76,7 +94,7 @@ class Plan(Settings):
 
     @model_validator(mode="after")
     def _lists_agree(self) -> Self:
-        depth = len(self.widths or PRESET_WIDTHS[self.preset])
+        depth = len(self.chosen.widths)
         for name in ("kernels", "strides", "pools", "grids"):
             if (sizes := getattr(self, name)) and len(sizes) != depth:
                 raise ValueError(f"{name} has {len(sizes)} entries for {depth} blocks. Give one a block.")
@@ -84,10 +102,19 @@ class Plan(Settings):
             raise ValueError(f"kernels must be odd, to have a centre, but are {list(self.kernels or ())}.")
         return self
 
+    @property
+    def chosen(self) -> Preset:
+        """The preset with this plan's own values in place. Other widths also get the plainest layout."""
+        preset = PRESETS[self.preset]
+        if self.widths:
+            grids = tuple(max(2, 4 - depth) for depth in range(len(self.widths)))
+            preset = replace(preset, pools=(2,) * len(self.widths), grids=grids)
+        return replace(preset, **{f.name: own for f in fields(preset) if (own := getattr(self, f.name))})
+
     def blocks(self, shape: Shape) -> list[BlockSpec]:
         """The architecture for images of this shape. A preset drops the blocks that do not fit."""
         image, specs = shape, []
-        widths = self.widths or PRESET_WIDTHS[self.preset]
+        widths = self.chosen.widths
         for depth, width in enumerate(widths):
             spec = self._block(depth, width, shape)
             if depth and max(shape[1:]) < spec.stride * spec.pool:
@@ -110,8 +137,8 @@ class Plan(Settings):
         stride = given(self.strides, 1 if depth else max(1, round(side / WORKING_SIDE)))
         kernel = given(self.kernels, 3 if depth else 2 * stride + 3)
         spec = BlockSpec(
-            channels=shape[0], width=width, kernel=kernel, stride=stride, pool=given(self.pools, 2)
+            channels=shape[0], width=width, kernel=kernel, stride=stride, pool=self.chosen.pools[depth]
         )
-        grid = given(self.grids, max(2, 4 - depth))
+        grid = self.chosen.grids[depth]
         _, height, across = spec.output_shape(shape)
         return spec.but(grid=(min(grid, height), min(grid, across)), floor=self.floor)

@@ -1,6 +1,8 @@
 """The one solver behind training, probes and the ELM estimators. n samples, d features, k targets."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import scipy.linalg
 import torch
@@ -8,7 +10,11 @@ from torch import Tensor
 
 from layerwise.errors import UserError
 from layerwise.moments import Moments, Rows, centred, check_finite
+from layerwise.products import Cholesky, add_gram
 from layerwise.readout import Readout
+
+# From this penalty up, a float32 factor adds no more error than float32 products have already.
+FLOAT32_PENALTY = 1e-3
 
 
 def solve(moments: Moments, penalties: Sequence[float], min_variance: float = 0) -> list[Readout]:
@@ -17,18 +23,29 @@ def solve(moments: Moments, penalties: Sequence[float], min_variance: float = 0)
     The intercept is not penalised, and a constant feature gets weight zero. Standardising treats
     no feature's variance as less than `min_variance`.
     """
+    return solve_leading(moments, penalties, [None], min_variance)[0]
+
+
+def solve_leading(
+    moments: Moments, penalties: Sequence[float], ends: Sequence[int | None], min_variance: float = 0
+) -> list[list[Readout]]:
+    """For each end, what `solve` gives on the features up to there. One factorisation a λ serves them all."""
     if min(penalties) <= 0:
         raise UserError("a ridge penalty must be above zero. For none, use `least_squares` on the features.")
     if (rows := moments.rows()) is not None:
-        return _solve_dual(rows, penalties, min_variance)
+        leading = (
+            replace(rows, features=rows.features[:, :end].cpu(), targets=rows.targets.cpu()) for end in ends
+        )
+        return [_solve_dual(some, penalties, min_variance) for some in leading]
     sums = moments.sums()
     scale = _inverse_spread(sums.lower.diagonal() / sums.count, min_variance)
-    gram = (sums.lower * scale).mul_(scale[:, None] / sums.count)
-    cross = sums.cross * scale[:, None] / sums.count
-    return [
-        Readout(scale[:, None] * weights, sums.feature_mean, sums.target_mean, penalty)
-        for penalty, weights in zip(penalties, _shifted_solves(gram, cross, penalties), strict=True)
-    ]
+    cross, sizes = sums.cross * scale[:, None] / sums.count, [end or len(scale) for end in ends]
+    readouts: list[list[Readout]] = [[] for _ in ends]
+    for penalty in penalties:
+        solved = _shifted_solve(sums.lower, scale / sums.count**0.5, penalty, cross, sizes, sums.dtype)
+        for found, d, weights in zip(readouts, sizes, solved, strict=True):
+            found.append(Readout(scale[:d, None] * weights, sums.feature_mean[:d], sums.target_mean, penalty))
+    return readouts
 
 
 def least_squares(features: Tensor, targets: Tensor, weights: Tensor | None = None) -> Readout:
@@ -66,22 +83,27 @@ def leave_one_out(rows: Rows, penalties: Sequence[float], min_variance: float = 
 
 def _solve_dual(rows: Rows, penalties: Sequence[float], min_variance: float) -> list[Readout]:
     """β = Xᵀ(XXᵀ/n + λI)⁻¹ T/n: the same answer from an n × n system."""
-    features, targets, feature_mean, target_mean, scale = _standardised(rows, min_variance)
-    count = rows.weights.sum()
-    duals = _shifted_solves((features @ features.T).div_(count), targets / count, penalties)
-    return [
-        Readout(scale[:, None] * (features.T @ dual), feature_mean, target_mean, penalty)
-        for penalty, dual in zip(penalties, duals, strict=True)
-    ]
+    dtype = _precision(rows.features.dtype, min(penalties))
+    features, targets, feature_mean, target_mean, scale = _standardised(rows, min_variance, dtype)
+    n, count = len(features), rows.weights.sum()
+    lower = add_gram(features.new_zeros(n, n), features)
+    readouts = []
+    for penalty in penalties:
+        (dual,) = _shifted_solve(lower, count.rsqrt().expand(n), penalty, targets / count, [n], dtype)
+        weights = (dual.T.to(dtype) @ features).T
+        readouts.append(Readout(scale[:, None] * weights, feature_mean, target_mean, penalty))
+    return readouts
 
 
-def _standardised(rows: Rows, min_variance: float) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+def _standardised(
+    rows: Rows, min_variance: float, dtype: torch.dtype = torch.float64
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     if rows.weights.sum() <= 0:
         raise UserError("every sample has weight zero, so nothing can be fit.")
-    feature_mean, features = centred(rows.features.double(), rows.weights)
+    feature_mean, features = centred(rows.features.to(dtype), rows.weights)
     target_mean, targets = centred(rows.targets.double(), rows.weights)
-    scale = _inverse_spread(features.square().sum(0) / rows.weights.sum(), min_variance)
-    return features.mul_(scale), targets, feature_mean, target_mean, scale
+    scale = _inverse_spread(features.square().sum(0).double() / rows.weights.sum(), min_variance)
+    return features.mul_(scale.to(dtype)), targets, feature_mean, target_mean, scale
 
 
 def _inverse_spread(variance: Tensor, least: float) -> Tensor:
@@ -89,23 +111,23 @@ def _inverse_spread(variance: Tensor, least: float) -> Tensor:
     return torch.where(variance > 1e-24 * variance.max(), variance.clamp_min(least).rsqrt(), 0)
 
 
-def _shifted_solves(lower: Tensor, right: Tensor, penalties: Sequence[float]) -> list[Tensor]:
-    """(A + λI)⁻¹ right for each λ, from A's lower triangle.
+def _precision(products: torch.dtype, penalty: float) -> torch.dtype:
+    return products if penalty >= FLOAT32_PENALTY else torch.float64
+
+
+def _shifted_solve(
+    lower: Tensor, scale: Tensor, penalty: float, right: Tensor, ends: list[int], products: torch.dtype
+) -> list[Tensor]:
+    """(DAD + λI)⁻¹ right on the leading rows up to each end, from A's lower triangle and D's diagonal.
 
     One `eigh` would serve every λ, but it costs as much as some twenty Cholesky factorisations.
     """
+    with suppress(torch.linalg.LinAlgError):
+        return Cholesky(lower, scale, penalty, _precision(products, penalty)).solve(right, ends)
     solutions = []
-    shifted = torch.empty(lower.shape, dtype=torch.float64)
-    for penalty in penalties:
-        shifted.copy_(lower).diagonal().add_(penalty)
-        try:
-            factor = scipy.linalg.cho_factor(shifted.numpy().T, overwrite_a=True, check_finite=False)
-            solutions.append(
-                torch.from_numpy(scipy.linalg.cho_solve(factor, right.numpy(), check_finite=False))
-            )
-        except scipy.linalg.LinAlgError:
-            # λ is below the rounding error of A, whose most negative eigenvalue shows how large that is.
-            values, vectors = torch.linalg.eigh(lower)
-            inverse = torch.where(values > 2 * values.min().abs(), 1 / (values + penalty), 0)
-            solutions.append(vectors @ (inverse[:, None] * (vectors.T @ right)))
+    for end in ends:
+        # λ is below the rounding error of A, whose most negative eigenvalue shows how large that is.
+        values, vectors = torch.linalg.eigh(lower[:end, :end] * scale[:end] * scale[:end, None])
+        inverse = torch.where(values > 2 * values.min().abs(), 1 / (values + penalty), 0)
+        solutions.append(vectors @ (inverse[:, None] * (vectors.T @ right[:end].double())))
     return solutions

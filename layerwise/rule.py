@@ -43,16 +43,18 @@ class Rule:
     name: str
     learn: Learn
     uses_labels: bool
+    shares_work: bool = False
+    """It merges its statistics over `lesson.stream.team`. Otherwise each worker learns from every image."""
 
 
 RULES: dict[str, Rule] = {}
 
 
-def register_rule(name: str, *, uses_labels: bool) -> Callable[[Learn], Learn]:
+def register_rule(name: str, *, uses_labels: bool, shares_work: bool = False) -> Callable[[Learn], Learn]:
     """Make a rule available by name to plans, studies and the command line."""
 
     def register(learn: Learn) -> Learn:
-        RULES[name] = Rule(name, learn, uses_labels)
+        RULES[name] = Rule(name, learn, uses_labels, shares_work)
         return learn
 
     return register

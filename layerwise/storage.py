@@ -13,7 +13,7 @@ from layerwise.block import Block, BlockSpec
 from layerwise.errors import UserError
 from layerwise.files import damaged, pack_tensors, read_document, read_tensors, write_together
 from layerwise.network import Network
-from layerwise.plan import Plan
+from layerwise.plan import Plan, Views
 from layerwise.readout import Readout
 
 MANIFEST = "model.json"
@@ -27,6 +27,8 @@ class Manifest(BaseModel):
     blocks: Annotated[list[BlockSpec], Field(min_length=1)]
     filled: list[int]
     fused: bool
+    views: Views
+    mirror: bool
     plan: Plan
     held_out: str
     weights: Annotated[str, Field(pattern=WEIGHTS)]
@@ -47,6 +49,8 @@ def model_files(network: Network) -> dict[str, bytes | str]:
         blocks=[block.spec for block in network.blocks],
         filled=[block.filled for block in network.blocks],
         fused=network.is_fused,
+        views=network.views,
+        mirror=network.mirror,
         plan=network.plan,
         held_out=network.held_out,
         weights=_weights_name(content),
@@ -87,9 +91,11 @@ def load(folder: str | os.PathLike[str]) -> Network:
 
 def _blank(manifest: Manifest) -> Network:
     network = Network(manifest.image_shape, manifest.classes, manifest.plan, manifest.held_out)
+    network.views, network.mirror = manifest.views, manifest.mirror
     k, features = len(manifest.classes), 0
     for depth, (spec, filled) in enumerate(zip(manifest.blocks, manifest.filled, strict=True)):
-        network.append(Block(spec, filled=filled), Readout.blank(spec.features, k))
+        network.append(Block(spec, filled=filled))
+        network.readouts[network.cut_names[-1]] = Readout.blank(spec.features, k)
         features += spec.features
         if depth and manifest.fused:
             network.fusions[network.cut_names[-1]] = Readout.blank(features, k)

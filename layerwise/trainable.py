@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from layerwise.block import Block, BlockSpec, activate, as_kernels
+from layerwise.block import Block, BlockSpec, activate, as_kernels, pooled_energy
 from layerwise.moments import Moments
 from layerwise.patches import PatchSpace
 from layerwise.rule import Lesson
@@ -20,7 +20,9 @@ class TrainableBlock(nn.Module):
         super().__init__()
         self.spec = spec
         # Raw pixels are so correlated that descent crawls, so first filters are learned in whitened axes.
-        self.axes = PatchSpace.of(spec, lesson).whitener().T if lesson.depth == 0 else None
+        self.axes = (
+            PatchSpace.of(spec, lesson).whitener().T.to(lesson.stream.device) if lesson.depth == 0 else None
+        )
         size = spec.patch_size if self.axes is None else len(self.axes)
         self.weight = nn.Parameter(0.1 * torch.randn(spec.width, size, generator=lesson.generator("start")))
         self.norm = nn.BatchNorm2d(spec.width, track_running_stats=False)
@@ -42,8 +44,18 @@ class TrainableBlock(nn.Module):
         moments = Moments("the trained block's responses")
         for _, maps in stream.first(STATISTICS_IMAGES):
             moments.update(self.responses(maps).permute(0, 2, 3, 1).flatten(0, 2))
-        scale = self.norm.weight * (moments.covariance().diagonal().float() + self.norm.eps).rsqrt()
-        return Block(self.spec, self.filters() * scale[:, None], self.norm.bias - scale * moments.mean)
+        gain, offset = self.norm.weight.cpu(), self.norm.bias.cpu()
+        scale = gain * (moments.covariance().diagonal().float() + self.norm.eps).rsqrt()
+        return Block(self.spec, self.filters().cpu() * scale[:, None], offset - scale * moments.mean)
+
+
+class _Pooled(nn.Module):
+    def __init__(self, spec: BlockSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def forward(self, activity: Tensor) -> Tensor:
+        return pooled_energy(activity, self.spec)
 
 
 class _Scaled(nn.Linear):
@@ -60,8 +72,7 @@ class _Scaled(nn.Linear):
 def linear_head(spec: BlockSpec, outputs: int) -> nn.Module:
     """A head that sees what the block's readout will see. It is thrown away after training."""
     return nn.Sequential(
-        nn.AdaptiveAvgPool2d(spec.grid),
-        nn.Flatten(),
+        _Pooled(spec),
         nn.BatchNorm1d(spec.features, affine=False, track_running_stats=False),
         _Scaled(spec.features, outputs),
     )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from layerwise.data.disk import Images
 from layerwise.errors import UserError, unknown_name
 from probes.hooks import Site
 from probes.layout import Layout, find_layout
@@ -49,7 +50,9 @@ def find_cuts(model: nn.Module, inputs: Tensor) -> list[Cut]:
     if not usable:
         raise UserError("no module of this model returns a float tensor with a row for each image to probe.")
     repeats = Counter(call.site[0] for call in calls)
-    declared = [call for call in usable if call.site[0] in getattr(model, "cut_names", ())]
+    declared = [
+        call for call in usable if call.site in [(name, 1) for name in getattr(model, "cut_names", ())]
+    ]
     defaults = {call.site for call in declared or _natural(usable, layouts, calls[-1].flops)}
     counts = {name: parameter.numel() for name, parameter in model.named_parameters()}
     return [
@@ -67,7 +70,7 @@ def find_cuts(model: nn.Module, inputs: Tensor) -> list[Cut]:
     ]
 
 
-def input_cut(images: Tensor) -> Cut:
+def input_cut(images: Images) -> Cut:
     _, channels, height, width = images.shape
     layout = Layout(batch_axis=0, channel_axis=1, channels=channels, size=(height, width))
     return Cut(INPUT, ("", 0), (channels, height, width), layout, 0, 0, frozenset(), True)

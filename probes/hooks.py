@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 from unittest.mock import patch
 
@@ -40,6 +41,23 @@ def borrowed(model: nn.Module) -> Iterator[None]:
             setattr(module, name, buffer)
             if not torch.equal(buffer, before):
                 buffer.detach().copy_(before)
+
+
+@contextmanager
+def moved(modules: Sequence[nn.Module], device: torch.device) -> Iterator[None]:
+    """On `device` for a while. The CPU means no move at all, which leaves a user's own placement alone."""
+    homes = {
+        module: next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
+        for module in modules
+        if device.type != "cpu"
+    }
+    try:
+        for module in homes:
+            module.to(device)
+        yield
+    finally:
+        for module, home in homes.items():
+            module.to(home)
 
 
 def main_tensor(output: Any) -> Tensor | None:

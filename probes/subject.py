@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from layerwise.data.disk import Images
 from layerwise.errors import UserError
 from layerwise.moments import check_finite
 from layerwise.network import unit_range
+from layerwise.resources import ONE_CPU_PROCESS, Resources
 from probes.cuts import INPUT, Cut, find_cuts, input_cut, pick_cuts
 from probes.hooks import borrowed, tap
 from probes.pooling import Pool
@@ -29,7 +31,7 @@ class Subject:
     batch_size: int
 
     @classmethod
-    def of(cls, model: nn.Module, images: Tensor, preprocess: Preprocess | None = None) -> "Subject":
+    def of(cls, model: nn.Module, images: Images, preprocess: Preprocess | None = None) -> "Subject":
         if not isinstance(model, nn.Module):
             raise UserError(f"a {type(model).__name__} cannot be probed. Give a torch.nn.Module.")
         if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
@@ -48,27 +50,37 @@ class Subject:
     def cut(self, name: str) -> Cut:
         return self.cuts[0] if name == INPUT else self.pick([name])[0]
 
-    def batches(self, images: Tensor) -> Sequence[Tensor]:
-        # Near-equal sizes: a last batch of one would lose its batch axis to a model's `squeeze()`.
-        return images.tensor_split(math.ceil(len(images) / self.batch_size))
+    def batches(self, images: Images) -> Iterator[Tensor]:
+        return (images[rows] for rows in self._rows(len(images)))
 
-    def stream(self, images: Tensor, pools: Mapping[str, Pool]) -> Iterator[tuple[slice, dict[str, Tensor]]]:
-        """Each batch's rows, and its features at all these cuts from one forward pass."""
+    def _rows(self, n: int) -> list[slice]:
+        # Near-equal sizes: a last batch of one would lose its batch axis to a model's `squeeze()`.
+        count = math.ceil(n / self.batch_size)
+        return [slice(n * index // count, n * (index + 1) // count) for index in range(count)]
+
+    def stream(
+        self, images: Images, pools: Mapping[str, Pool], resources: Resources = ONE_CPU_PROCESS
+    ) -> Iterator[tuple[slice, dict[str, Tensor]]]:
+        """The rows of each of this worker's batches, and its features at all these cuts from one pass.
+
+        The model and the pools must be on the device already. The features come back on the CPU.
+        """
         sites = {name: self.cut(name).site for name in pools if name != INPUT}
         takers = {site: pools[name] for name, site in sites.items()}
-        start = 0
-        for batch in self.batches(images):
-            taken = tap(self.model, self.prepare(batch), takers)
+        for rows in self._rows(len(images))[resources.team.rank :: resources.team.size]:
+            batch = images[rows]
+            taken = tap(self.model, self.prepare(batch).to(resources.device), takers)
             features = {
-                name: taken[sites[name]] if name in sites else pools[name](unit_range(batch))
+                name: taken[sites[name]]
+                if name in sites
+                else pools[name](unit_range(batch).to(resources.device))
                 for name in pools
             }
             for name, values in features.items():
-                check_finite(values, f"cut {name!r}", start)
-            yield slice(start, start + len(batch)), features
-            start += len(batch)
+                check_finite(values, f"cut {name!r}", rows.start)
+            yield rows, {name: values.cpu() for name, values in features.items()}
 
-    def features(self, images: Tensor, pools: Mapping[str, Pool]) -> dict[str, Tensor]:
+    def features(self, images: Images, pools: Mapping[str, Pool]) -> dict[str, Tensor]:
         features = {name: torch.empty(len(images), pool.spec.features) for name, pool in pools.items()}
         with borrowed(self.model):
             for rows, batch in self.stream(images, pools):

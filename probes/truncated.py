@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from layerwise.data.disk import Images
 from layerwise.errors import UserError
 from layerwise.readout import Readout
 from probes.classifiers import Neighbours
@@ -57,7 +58,7 @@ class Truncated(nn.Module):
         return self.readout.probabilities(self(images))
 
 
-def latencies(subject: Subject, cuts: Sequence[Cut], images: Tensor) -> list[float]:
+def latencies(subject: Subject, cuts: Sequence[Cut], images: Images) -> list[float]:
     """Median seconds an image to reach each cut, on one batch.
 
     One pass times them all, so a busy machine slows them alike.

@@ -19,7 +19,7 @@ app = typer.Typer(
 )
 
 DATA_HELP = (
-    "sample, mnist, fashion-mnist, cifar10, or a path to class folders, .npz, CSV, IDX or CIFAR files."
+    "sample, mnist, fashion-mnist, cifar10, or a path to class folders, .npz, .npy, CSV, IDX or CIFAR files."
 )
 Data = Annotated[str, Option(metavar="D", help=DATA_HELP)]
 ImageSize = Annotated[str | None, Option(metavar="SIZE", help="Resize to SIDE or HEIGHTxWIDTH pixels.")]
@@ -34,6 +34,8 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run i
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and all else on stderr.")]
 Size = Annotated[str, Option(metavar="quick|full", help="Minutes, or about an hour, on 2 cores.")]
 Weights = Annotated[str | None, Option(metavar="none|balanced", help="Weigh rare classes up.")]
+Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where the heavy products run.")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="A budget for each process, such as 2GiB.")]
 Stored = Annotated[Path, Argument(metavar="DIR", help="A folder from `fit` or `probe`.")]
 Cut = Annotated[str | None, Option(metavar="NAME", help="Stop at this cut, and use its own readout.")]
 Model = Annotated[
@@ -50,7 +52,8 @@ def study(
     size: Size = "quick",
     config: Config = None,
     wandb: Wandb = None,
-    device: Annotated[str, Option(metavar="DEV", help="Only the CPU is supported: cpu or auto.")] = "cpu",
+    device: Device = "cpu",
+    memory: Memory = None,
     overwrite: Overwrite = False,
     image_size: ImageSize = None,
     skip_unreadable: Skip = False,
@@ -58,10 +61,12 @@ def study(
 ) -> None:
     """Run a study and write its report."""
     from studies.commands import study
-    from studies.commands.options import Output, Source
+    from studies.commands.options import Machine, Output, Source
 
     source, output = Source(data, image_size, skip_unreadable), Output(out, overwrite, wandb)
-    raise typer.Exit(study.run(name, source, output, size, seeds, config, device, plugins or []))
+    raise typer.Exit(
+        study.run(name, source, output, size, seeds, config, Machine(device, memory), plugins or [])
+    )
 
 
 @app.command()
@@ -130,11 +135,13 @@ def fit(
     plugins: Plugins = None,
     wandb: Wandb = None,
     overwrite: Overwrite = False,
+    device: Device = "cpu",
+    memory: Memory = None,
     json: Json = False,
 ) -> None:
     """Train a network block by block, and save it."""
     from studies.commands import fit
-    from studies.commands.options import Output, Source, whole_numbers
+    from studies.commands.options import Machine, Output, Source, whole_numbers
 
     flags = {"rule": rule, "code": code, "preset": preset, "class_weight": class_weight}
     source, output = (
@@ -142,7 +149,13 @@ def fit(
         Output(out, overwrite, wandb, json),
     )
     fit.run(
-        source, output, config, {**flags, "widths": whole_numbers(widths, "--widths")}, seed, plugins or []
+        source,
+        output,
+        Machine(device, memory),
+        config,
+        {**flags, "widths": whole_numbers(widths, "--widths")},
+        seed,
+        plugins or [],
     )
 
 
@@ -230,11 +243,13 @@ def probe(
     skip_unreadable: Skip = False,
     wandb: Wandb = None,
     overwrite: Overwrite = False,
+    device: Device = "cpu",
+    memory: Memory = None,
     json: Json = False,
 ) -> None:
     """Find where a network can be cut, and what that saves and costs."""
     from studies.commands import probe
-    from studies.commands.options import Output, Source
+    from studies.commands.options import Machine, Output, Source
 
     source = Source(data, image_size, skip_unreadable, train_size, validation_size, test_size)
     names = tuple(name.strip() for name in (cuts or "").split(",") if name.strip())
@@ -243,7 +258,9 @@ def probe(
     if list_cuts:
         probe.list_cuts(request, source, json)
     else:
-        probe.run(request, source, Output(out, overwrite, wandb, json), config, flags)
+        probe.run(
+            request, source, Output(out, overwrite, wandb, json), Machine(device, memory), config, flags
+        )
 
 
 def main() -> None:

@@ -28,6 +28,10 @@ class Estimate(Part):
         """As a table shows it: the value, then the interval in brackets."""
         return f"{number(self.value, digits, signed)} [{self.ends(digits, signed)}]"
 
+    def percent(self) -> str:
+        """As a sentence gives an accuracy."""
+        return f"{number(self.value)}% [{self.ends(signed=False)}]"
+
     def ends(self, digits: int = 1, signed: bool = True) -> str:
         if self.low is None or self.high is None:
             return "unbounded"

@@ -13,6 +13,7 @@ from layerwise.errors import UserError
 from layerwise.files import read_document, write_atomically, write_together
 from layerwise.fitting import METHOD_VERSION
 from layerwise.seeds import digest
+from layerwise.team import Team
 
 STATE = ".layerwise"
 
@@ -98,6 +99,16 @@ def claim_folder(
         else:
             folder._save()
         yield folder
+
+
+def check_same_job(identity: dict[str, Any], team: Team) -> None:
+    """Workers on other machines read their own copies of the data and settings."""
+    first, *others = team.gather(identity)
+    for rank, other in enumerate(others, 1):
+        if changed := list(_differences(first, other)):
+            raise UserError(
+                f"worker {rank} has another job than worker 0 ({changed[0]}). Give each the same files."
+            )
 
 
 def _differences(before: Any, now: Any, name: str = "") -> Iterator[str]:

@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor
 
-from layerwise.data import Dataset, Split
+from layerwise.data import Dataset
 from layerwise.errors import Diverged
 from layerwise.fitting import fit
 from layerwise.metrics import Score
 from layerwise.network import FUSED, Network
 from layerwise.plan import Plan
+from layerwise.resources import Resources
 from probes import ProbedCut
 
 Record = dict[str, Any]
@@ -45,20 +46,16 @@ def best_of(
     return max(trained, key=lambda pair: validate(pair[1])) if len(trained) > 1 else trained[0]
 
 
-def fit_tuned(plans: Sequence[Plan], data: Dataset, seed: int) -> Network:
-    def validate(network: Network) -> float:
-        return cut_scores(network, data.validation)[FUSED].accuracy
+def fit_tuned(plans: Sequence[Plan], data: Dataset, seed: int, resources: Resources) -> Network:
+    def train(plan: Plan) -> Network:
+        return fit(data, plan=plan, seed=seed, resources=resources)
 
-    return best_of(plans, lambda plan: fit(data, plan=plan, seed=seed), validate)[1]
-
-
-def cut_scores(network: Network, split: Split) -> dict[str, Score]:
-    return {name: Score.of(scores, split.labels) for name, scores in network.scores(split.images).items()}
+    return best_of(plans, train, lambda network: float(network.readout.validation_accuracy))[1]
 
 
-def scored(validation: Score, test: Score) -> Record:
+def scored(validation_accuracy: float, test: Score) -> Record:
     return {
-        "validation_accuracy": validation.accuracy,
+        "validation_accuracy": validation_accuracy,
         "test_accuracy": test.accuracy,
         "test_interval": test.interval,
         "balanced_accuracy": test.balanced_accuracy,
@@ -66,13 +63,14 @@ def scored(validation: Score, test: Score) -> Record:
     }
 
 
-def measure(network: Network, data: Dataset) -> Record:
+def measure(network: Network, data: Dataset, resources: Resources) -> Record:
     """The fused readout's scores, with each cut's under `cuts`."""
-    validation, test = cut_scores(network, data.validation), cut_scores(network, data.test)
+    scores = network.scores(data.test.images, resources)
+    test = {name: Score.of(each, data.test.labels) for name, each in scores.items()}
     cuts = [
         {
             "name": name,
-            **scored(validation[name], test[name]),
+            **scored(float(readout.get_buffer("validation_accuracy")), test[name]),
             "flops": flops,
             "parameters": parameters,
             "features": block.spec.features,
@@ -84,13 +82,13 @@ def measure(network: Network, data: Dataset) -> Record:
         )
     ]
     plan = network.plan.model_dump(mode="json", exclude_defaults=True)
-    return {**scored(validation[FUSED], test[FUSED]), "cuts": cuts, "plan": plan}
+    return {**scored(float(network.readout.validation_accuracy), test[FUSED]), "cuts": cuts, "plan": plan}
 
 
 def probed(cut: ProbedCut) -> Record:
     return {
         "name": cut.name,
-        **scored(cut.validation, cut.test),
+        **scored(cut.validation_accuracy, cut.test),
         "flops": cut.flops,
         "parameters": cut.parameters,
         "features": cut.features,

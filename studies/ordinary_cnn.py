@@ -35,7 +35,7 @@ class OrdinaryCNN(nn.Sequential):
         return torch.cat([self(batch) for batch in images.split(64)])
 
     def loss_on(self, split: Split) -> float:
-        return float(F.cross_entropy(self.scores(split.images), split.labels))
+        return float(F.cross_entropy(self.scores(split.images[:]), split.labels))
 
     @torch.no_grad()
     def with_fresh_statistics(self, images: Tensor) -> "OrdinaryCNN":

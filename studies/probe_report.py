@@ -38,7 +38,7 @@ def probe_record(result: ProbeResult, latencies: Sequence[float]) -> Record:
         for cut, seconds in zip(result.cuts, [0, *latencies], strict=True)
     ]
     chosen = result.recommended
-    return scored(chosen.validation, chosen.test) | {
+    return scored(chosen.validation_accuracy, chosen.test) | {
         "recommended": chosen.name,
         "cuts": cuts,
         "preprocessing": result.subject.prepare.recipe.model_dump(mode="json", exclude_defaults=True),
@@ -48,14 +48,14 @@ def probe_record(result: ProbeResult, latencies: Sequence[float]) -> Record:
 def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequence[str]) -> Findings:
     main, *others = outcomes
     chosen, last, margin = _recommended(main), main.record["cuts"][-1], 100 * plan.tolerance
-    answer, claims = f"Cut after {chosen['name']}, which scores {_accuracy(chosen).text()}%. ", []
+    answer, claims = f"Cut after {chosen['name']}, which scores {_accuracy(chosen).percent()}. ", []
     if chosen is last:
         answer = (
             f"Keep it whole: no earlier cut comes within the margin of {last['name']} on validation images. "
-            f"That cut scores {_accuracy(last).text()}%."
+            f"That cut scores {_accuracy(last).percent()}."
         )
         if len(main.record["cuts"]) == 2:
-            answer = f"The one cut probed, {last['name']}, scores {_accuracy(last).text()}%."
+            answer = f"The one cut probed, {last['name']}, scores {_accuracy(last).percent()}."
     else:
         flops, latency = (1 - chosen[key] / last[key] if last[key] else 0 for key in ("flops", "latency_ms"))
         answer += (

@@ -18,8 +18,8 @@ def score_damaged(
     predict: Callable[[Tensor], Tensor], test: Split, kinds: Mapping[str, Damage], levels: int
 ) -> Record:
     """For each kind, the right answers at each severity, starting from none."""
-    clean = pack(predict(test.images) == test.labels)
-    sets = damaged(test.images, kinds, levels)
+    clean = pack(predict(test.images[:]) == test.labels)
+    sets = damaged(test.images[:], kinds, levels)
     return {
         "damaged": {name: [clean, *(pack(predict(x) == test.labels) for x in each)] for name, each in sets}
     }

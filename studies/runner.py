@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from layerwise.files import write_atomically
 from layerwise.fitting import check_plan
 from layerwise.progress import Progress, silent
 from studies.findings import Findings, Section, Table
-from studies.folder import Folder, claim_folder
+from studies.folder import Folder, check_same_job, claim_folder
 from studies.outcomes import Missing, Outcome, Outcomes
 from studies.report.pages import PAGES, render
 from studies.results import RESULTS, DataSummary, Provenance, Results
@@ -28,28 +29,35 @@ def run_study(
     overwrite: bool = False,
     tracker: Tracker | None = None,
     progress: Progress = silent,
-) -> Results:
-    """Run the trials that `out` does not hold yet, and write the report there.
+) -> Results | None:
+    """Run the trials that `out` does not hold yet, and write the report there. In a team, the leader does.
 
     `plugins` has a fingerprint of each user's file that the trials depend on.
     """
-    trials, first = list(study.trials()), study.split(0)
+    trials, first, team = list(study.trials()), study.split(0), study.team
     if repeated := [pair for pair, count in Counter((t.arm, t.seed) for t in trials).items() if count > 1]:
         raise UserError(
             f"two trials share the arm and seed {repeated[0]}. Remove the repeat from the settings."
         )
     for plan in {plan.model_dump_json(): plan for trial in trials for plan in trial.plans}.values():
-        check_plan(plan, first)
+        check_plan(plan, first, study.resources)
     settings, tracker = study.settings.model_dump(mode="json"), tracker or Tracker()
     identity = {"study": study.name, **settings, "data": study.data.fingerprint, "plugins": list(plugins)}
+    check_same_job(identity, team)
+    if not team.leads:
+        for _ in _shared_out(study, trials, team.told(set()), silent):
+            pass
+        return None
     with claim_folder(out, identity, [RESULTS, *PAGES], overwrite) as folder:
         group = tracker.group(study.name, first.name, folder)
         outcomes = {trial.key: stored for trial in trials if (stored := _stored(trial, folder))}
-        for trial in trials:
-            if trial.key not in outcomes:
-                progress(f"{trial.arm}, seed {trial.seed}", len(outcomes), len(trials))
-                outcomes[trial.key] = _attempt(study, trial, folder)
-            group.trial(outcomes[trial.key], settings)
+        for outcome in outcomes.values():
+            group.trial(outcome, settings)
+        for trial, outcome in _shared_out(study, trials, team.told(set(outcomes)), progress):
+            if outcome.status != "failed":  # So that the same command tries a failed one again.
+                write_atomically(folder.work / f"{trial.key}.json", outcome.model_dump_json())
+            outcomes[trial.key] = outcome
+            group.trial(outcome, settings)
         progress("report", len(trials), len(trials))
         in_order = [outcomes[trial.key] for trial in trials]
         results = Results(
@@ -74,7 +82,19 @@ def _stored(trial: Trial, folder: Folder) -> Outcome | None:
         return None
 
 
-def _attempt(study: Study[Any], trial: Trial, folder: Folder) -> Outcome:
+def _shared_out(
+    study: Study[Any], trials: list[Trial], done: set[str], progress: Progress
+) -> Iterator[tuple[Trial, Outcome]]:
+    """The other trials' outcomes, in rounds of one trial for each worker."""
+    waiting, team = [trial for trial in trials if trial.key not in done], study.team
+    for start in range(0, len(waiting), team.size):
+        turn = waiting[start : start + team.size]
+        progress(f"{turn[0].arm}, seed {turn[0].seed}", len(done) + start, len(trials))
+        own = [_attempt(study, trial) for trial in turn[team.rank :: team.size]]
+        yield from zip(turn, chain.from_iterable(team.gather(own)), strict=True)
+
+
+def _attempt(study: Study[Any], trial: Trial) -> Outcome:
     started = time.perf_counter()
     outcome = Outcome(arm=trial.arm, seed=trial.seed, options=trial.options)
     try:
@@ -85,11 +105,8 @@ def _attempt(study: Study[Any], trial: Trial, folder: Folder) -> Outcome:
     except Exception as fault:  # One bad trial must not cost the others.
         outcome.status, outcome.cause, outcome.record = "failed", f"{type(fault).__name__}: {fault}", {}
     outcome.seconds = time.perf_counter() - started
-    stored = outcome.model_dump_json()
-    if outcome.status != "failed":  # So that the same command tries a failed one again.
-        write_atomically(folder.work / f"{trial.key}.json", stored)
     # Read back, so that a resumed run analyses exactly what an undisturbed one does.
-    return Outcome.model_validate_json(stored)
+    return Outcome.model_validate_json(outcome.model_dump_json())
 
 
 def _findings(study: Study[Any], outcomes: list[Outcome]) -> Findings:

@@ -3,16 +3,19 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from layerwise.data import Dataset
 from layerwise.errors import unknown_name
+from layerwise.network import Network
 from layerwise.plan import Plan
+from layerwise.resources import ONE_CPU_PROCESS, Resources
 from layerwise.seeds import digest
 from layerwise.settings import Settings
+from layerwise.team import ALONE
 from studies import catalog
 from studies.findings import Findings
 from studies.measure import Record, fit_tuned, measure
@@ -59,8 +62,11 @@ class Study(ABC, Generic[SettingsT]):
     quick: SettingsT
     full: SettingsT
 
-    def __init__(self, settings: SettingsT, data: Dataset) -> None:
-        self.settings, self.data = settings, data.with_test_size(settings.test_size)
+    def __init__(self, settings: SettingsT, data: Dataset, resources: Resources = ONE_CPU_PROCESS) -> None:
+        data = data.with_test_size(settings.test_size)
+        self.settings, self.data = settings, replace(data, test=data.test.in_memory())
+        # Workers share out whole trials, so within a trial each is alone.
+        self.team, self.resources = resources.team, replace(resources, team=ALONE)
 
     @classmethod
     def defaults(cls, size: str) -> Any:
@@ -78,7 +84,15 @@ class Study(ABC, Generic[SettingsT]):
 
     def split(self, seed: int) -> Dataset:
         """The seed's own training and validation images. Arms share them, and seeds the test images."""
-        return self.data.capped(seed, self.settings.train_size, self.settings.validation_size)
+        data = self.data.capped(seed, self.settings.train_size, self.settings.validation_size)
+        return replace(data, train=data.train.in_memory(), validation=data.validation.in_memory())
+
+    def fit(self, trial: Trial, data: Dataset, seed: int | None = None) -> Network:
+        """The best of the trial's plans on the validation images."""
+        return fit_tuned(trial.plans, data, trial.seed if seed is None else seed, self.resources)
+
+    def measure(self, network: Network, data: Dataset) -> Record:
+        return measure(network, data, self.resources)
 
     @abstractmethod
     def trials(self) -> Iterable[Trial]: ...
@@ -86,7 +100,7 @@ class Study(ABC, Generic[SettingsT]):
     def run(self, trial: Trial) -> Record:
         """By default: fit the trial's plans, keep the best on validation, and score it at every cut."""
         data = self.split(trial.seed)
-        return measure(fit_tuned(trial.plans, data, trial.seed), data)
+        return self.measure(self.fit(trial, data), data)
 
     @abstractmethod
     def findings(self, outcomes: Outcomes) -> Findings: ...

@@ -5,17 +5,16 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
 
-from layerwise.fitting import BACKPROP, rule_names
+from layerwise.fitting import BY_DESCENT, rule_names
 from layerwise.plan import Plan
 from layerwise.rule import RULES
 from studies.findings import counted
 from studies.study import StudySettings
 
-BY_DESCENT = ("local", BACKPROP)
-SMALL_NETWORK = Plan(widths=(16, 32, 64), patches=20, directions=128, penalties=(0.003, 0.03, 0.3)).but(
+SMALL_NETWORK = Plan(widths=(16, 32, 64), views=1, directions=128, penalties=(0.003, 0.03, 0.3)).but(
     descent={"epochs": 3}
 )
-FULL_NETWORK = Plan(widths=(32, 64, 128), patches=24, directions=200, penalties=(0.003, 0.03, 0.3, 3))
+FULL_NETWORK = Plan(widths=(32, 64, 128), views=1, penalties=(0.003, 0.03, 0.3, 3))
 
 
 class TunedSettings(StudySettings):
@@ -24,7 +23,7 @@ class TunedSettings(StudySettings):
     network: Plan = SMALL_NETWORK
     tuning: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)] = (
         {},
-        {"floor": 1.0, "whitening": 0.3},
+        {"floor": 1.5, "whitening": 3.0},
     )
     learning_rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.03, 0.1)
 

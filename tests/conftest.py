@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("LAYERWISE_DATA", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     monkeypatch.chdir(tmp_path)
 
 
@@ -99,13 +101,20 @@ def command(monkeypatch, capsys):
 
 
 @pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
 def start():
     """Starts the command line as a process of its own."""
     started = []
 
-    def popen(*words):
+    def popen(*words, env=(), **options):
         arguments = [sys.executable, "-m", "studies", *map(str, words)]
-        started.append(subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(arguments, env=os.environ | dict(env), **pipes, **options))
         return started[-1]
 
     yield popen

@@ -27,14 +27,14 @@ def read_cifar(paths: list[Path]) -> Found:
         classes = tuple(line.strip() for line in lines if line.strip())
     else:
         classes = tuple(map(str, range(100 if hundred else 10)))
-    splits = {}
+    found = Found({}, tuple(dict.fromkeys(classes)))
     for role in (TRAIN, TEST):
         chosen = [path for path in paths if path.name.startswith("test") == (role == TEST)]
         if chosen:
             records = np.concatenate([_records(path, label_bytes, len(classes)) for path in chosen])
             images = torch.from_numpy(records[:, label_bytes:].copy()).view(-1, 3, 32, 32)
-            splits[role] = images, [classes[label] for label in records[:, label_bytes - 1]]
-    return Found(splits, tuple(dict.fromkeys(classes)))
+            found.splits[role] = images, [classes[label] for label in records[:, label_bytes - 1]]
+    return found
 
 
 def _records(path: Path, label_bytes: int, k: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A data set in memory, and how its splits are drawn."""
+"""A data set, and how its splits are drawn."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from layerwise.block import Shape
+from layerwise.data.disk import Images, in_batches, take
 from layerwise.errors import UserError
 from layerwise.seeds import digest, generator
 
@@ -18,20 +19,25 @@ MAX_VALIDATION = 5000
 class Split:
     """Images (n, channels, height, width), as uint8 or float32, and their class numbers (n)."""
 
-    images: Tensor
+    images: Images
     labels: Tensor
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: slice | Tensor) -> "Split":
-        return Split(self.images[rows], self.labels[rows])
+        return Split(take(self.images, rows), self.labels[rows])
 
     @cached_property
     def fingerprint(self) -> str:
-        content = hashlib.sha256(self.images.contiguous().numpy().data)
+        content = hashlib.sha256()
+        for batch in in_batches(self.images):
+            content.update(batch.contiguous().numpy().data)
         content.update(self.labels.contiguous().numpy().data)
         return content.hexdigest()[:16]
+
+    def in_memory(self) -> "Split":
+        return Split(self.images[:], self.labels)
 
     def shuffled(self, *purpose: object) -> "Split":
         """Reordered so that the first n, for any n, are a stratified random sample."""
@@ -75,6 +81,11 @@ class Dataset:
         return digest(
             self.classes, self.shape, [s.fingerprint for s in (self.train, self.validation, self.test)]
         )
+
+    @property
+    def bytes_in_memory(self) -> int:
+        splits = self.train, self.validation, self.test, self.pool
+        return sum(split.images.nbytes for split in splits if isinstance(split.images, Tensor))
 
     def resplit(
         self, seed: int, train_size: int | None = None, validation_size: int | None = None

@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+import torch
+
 from layerwise.data.arrays import class_name
+from layerwise.data.disk import take
 from layerwise.data.found import SPLIT_NAMES, TRAIN, Found
 from layerwise.data.images import SUFFIXES, Wanted, read_pictures
 from layerwise.errors import UserError
@@ -67,7 +70,7 @@ def read_entries(entries: list[Entry], wanted: Wanted) -> Found:
     found = Found({})
     for role in dict.fromkeys(role for role, _, _ in kept):
         rows = [row for row, entry in enumerate(kept) if entry[0] == role]
-        found.splits[role] = images[rows], [kept[row][2] for row in rows]
+        found.splits[role] = take(images, torch.tensor(rows)), [kept[row][2] for row in rows]
     if faults:
         names = ", ".join(entries[index][1].name for index in sorted(faults)[:5])
         found.notes.append(f"Warning: skipped {len(faults):,} unreadable images, starting with {names}.")

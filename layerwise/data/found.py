@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 
 from layerwise.codes import MAX_CLASSES
 from layerwise.data.dataset import Dataset, Split
+from layerwise.data.disk import Images, in_batches
 from layerwise.errors import UserError
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
@@ -26,7 +29,7 @@ class Found:
     `classes` fixes the order of the classes where the source has one.
     """
 
-    splits: dict[str, tuple[torch.Tensor, list[str]]]
+    splits: dict[str, tuple[Images, list[str]]]
     classes: tuple[str, ...] | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -72,7 +75,7 @@ def assemble(name: str, found: Found) -> Dataset:
     return Dataset(name, classes, pool, pool[:0], test, pool, splits.get(VALIDATION), tuple(notes))
 
 
-def numbered(images: torch.Tensor, names: list[str], classes: tuple[str, ...], where: str) -> Split:
+def numbered(images: Images, names: list[str], classes: tuple[str, ...], where: str) -> Split:
     """Match classes by name, never by position."""
     number = {name: index for index, name in enumerate(classes)}
     if strangers := sorted(set(names) - set(number), key=_natural):
@@ -96,8 +99,9 @@ def _check_alike(name: str, splits: dict[str, Split]) -> None:
 
 
 def _count_shared(pool: Split, test: Split) -> int:
-    def digests(split: Split) -> list[bytes]:
-        return [hashlib.sha1(row).digest() for row in np.ascontiguousarray(split.images.flatten(1).numpy())]
+    def digests(split: Split) -> Iterator[bytes]:
+        for batch in in_batches(split.images):
+            yield from (hashlib.sha1(row).digest() for row in np.ascontiguousarray(batch.flatten(1).numpy()))
 
-    seen = set(digests(pool))
-    return sum(digest in seen for digest in digests(test))
+    unseen = Counter(digests(test))
+    return sum(unseen.pop(digest, 0) for digest in digests(pool))

@@ -15,6 +15,8 @@ from layerwise.data.limits import check_fits_memory
 from layerwise.errors import UserError
 
 IMAGES = re.compile(r"images[-.]idx[34]-ubyte(\.gz)?$")
+# gzip cannot expand further, which bounds what a damaged header can make us allocate.
+MAX_INFLATION = 1040
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
@@ -47,15 +49,16 @@ def read_idx_set(paths: list[Path]) -> Found:
 
 
 def read_idx(path: Path) -> np.ndarray:
+    zipped = path.suffix == ".gz"
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+        with (gzip.open if zipped else open)(path, "rb") as file:
             zero, kind, rank = struct.unpack(">HBB", file.read(4))
             if zero or kind not in DTYPES or not 1 <= rank <= 4:
                 raise OSError("it does not start as an IDX file does")
             shape, dtype = struct.unpack(f">{rank}I", file.read(4 * rank)), np.dtype(DTYPES[kind])
             check_fits_memory(path, shape, dtype.itemsize)
             size = math.prod(shape) * dtype.itemsize
-            content = file.read(size + 1)
+            content = file.read(min(size, path.stat().st_size * (MAX_INFLATION if zipped else 1)) + 1)
             if len(content) != size:
                 raise OSError(f"it is {'shorter' if len(content) < size else 'longer'} than its header says")
     except (OSError, EOFError, zlib.error, struct.error) as error:

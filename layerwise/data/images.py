@@ -2,21 +2,25 @@
 
 import math
 import statistics
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.data import DataLoader
 
 from layerwise.block import Shape
-from layerwise.data.limits import MAX_FILE_PIXELS, MAX_SIDE, check_fits_memory
+from layerwise.data.disk import BATCH_BYTES, Images, gather
+from layerwise.data.limits import MAX_FILE_PIXELS, MAX_SIDE, check_fits_disk, room_for_images
 from layerwise.errors import UserError
 from layerwise.network import unit_range
 
@@ -36,6 +40,8 @@ SUFFIXES = {
 }
 GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L"}
 LUMA = (0.299, 0.587, 0.114)
+# Fewer files than this do not repay starting worker processes.
+WORKERS_FROM = 1000
 
 Picture = Path | Image.Image
 
@@ -52,6 +58,8 @@ class Wanted:
     channels: int | None = None
     side: int = 64
     skip_unreadable: bool = False
+    room: int = field(default_factory=room_for_images)
+    """Images of more bytes than this are kept on disk."""
 
     def __post_init__(self) -> None:
         if self.size and not all(1 <= side <= MAX_SIDE for side in self.size):
@@ -65,53 +73,80 @@ class Wanted:
         return self.channels or max(channels), height, width
 
 
-def read_pictures(pictures: Sequence[Picture], wanted: Wanted) -> tuple[Tensor, dict[int, Unreadable]]:
-    """The readable pictures as one NCHW tensor, and the fault of each that was skipped, by its index."""
+def read_pictures(pictures: Sequence[Picture], wanted: Wanted) -> tuple[Images, dict[int, Unreadable]]:
+    """The readable pictures in NCHW form, and the fault of each that was skipped, by its index."""
     faults: dict[int, Unreadable] = {}
 
-    @contextmanager
-    def skipping(index: int) -> Iterator[None]:
-        try:
-            yield
-        except Unreadable as fault:
-            if not wanted.skip_unreadable:
-                raise Unreadable(f"{fault} Replace or remove it, or pass --skip-unreadable.") from None
-            faults[index] = fault
+    def skip(index: int, fault: Unreadable) -> None:
+        if not wanted.skip_unreadable:
+            raise Unreadable(f"{fault} Replace or remove it, or pass --skip-unreadable.") from None
+        faults[index] = fault
 
-    shapes = []
+    headers = {}
     for index, picture in enumerate(pictures):
-        with skipping(index):
-            shapes.append(_upright_shape(picture))
-    if not shapes:
+        try:
+            headers[index] = _header(picture)
+        except Unreadable as fault:
+            skip(index, fault)
+    if not headers:
         return torch.empty(0), faults
+    shapes, deep = zip(*headers.values(), strict=True)
     shape = wanted.shape_for(shapes)
-    check_fits_memory("this set of images", (len(shapes), *shape))
+    check_fits_disk("this set of images", (len(shapes), *shape), 4 if any(deep) else 1, wanted.room)
+    size = max(1, min(256, BATCH_BYTES // (4 * math.prod(shape))))
+    # Forked workers need no guard in the user's script. Elsewhere this process decodes.
+    workers = torch.get_num_threads() if len(headers) >= WORKERS_FROM and sys.platform == "linux" else 0
+    loader: DataLoader[Any] = DataLoader(
+        [(index, pictures[index]) for index in headers],  # type: ignore[arg-type]
+        size,
+        num_workers=workers,
+        collate_fn=partial(_decode_batch, shape, any(deep)),
+        multiprocessing_context="fork" if workers else None,
+        generator=torch.Generator(),
+    )
 
-    def decode(index: int) -> Tensor | None:
-        with skipping(index):
-            return None if index in faults else _decode(pictures[index], shape)
-        return None
+    def batches() -> Iterator[Tensor]:
+        for images, unread in loader:
+            for index, fault in unread.items():
+                skip(index, fault)
+            yield torch.from_numpy(images)
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        images = [image for image in pool.map(decode, range(len(pictures))) if image is not None]
-    if any(image.is_floating_point() for image in images):
-        images = [unit_range(image) for image in images]
-    return torch.stack(images) if images else torch.empty(0), faults
+    return gather(batches(), wanted.room), faults
 
 
-def stack_pictures(pictures: Sequence[Picture], wanted: Wanted) -> Tensor:
-    return read_pictures(pictures, wanted)[0]
+def wanted_like(pictures: Sequence[Picture], wanted: Wanted) -> Wanted:
+    """`wanted`, fixed to the shape that it gives these pictures."""
+    channels, height, width = wanted.shape_for([_header(picture)[0] for picture in pictures])
+    return replace(wanted, size=(height, width), channels=channels)
+
+
+def _decode_batch(
+    shape: Shape, as_floats: bool, entries: list[tuple[int, Picture]]
+) -> tuple[np.ndarray, dict[int, Unreadable]]:
+    """An array, since a tensor would come back through shared memory, which containers keep small."""
+    images, faults = [], {}
+    for index, picture in entries:
+        try:
+            image = _decode(picture, shape)
+            images.append((unit_range(image) if as_floats else image).numpy())
+        except Unreadable as fault:
+            faults[index] = fault
+    return np.array(images, np.float32 if as_floats else np.uint8).reshape(-1, *shape), faults
+
+
+def resized(images: Images, shape: Shape, room: int) -> Images:
+    """As `conform`, for any number of images."""
+    if tuple(images.shape[1:]) == shape:
+        return images
+    size = max(1, BATCH_BYTES // (4 * max(math.prod(shape), math.prod(images.shape[1:]))))
+    check_fits_disk("this set of images", (len(images), *shape), images.dtype.itemsize, room)
+    return gather((conform(batch, shape) for batch in images.split(size)), room)
 
 
 def conform(images: Tensor, shape: Shape) -> Tensor:
     """NCHW images at another size, or turned from grey to colour or back. They keep their type."""
     if tuple(images.shape[1:]) == shape:
         return images
-    check_fits_memory("this set of images", (len(images), *shape), images.element_size())
-    return torch.cat([_conform(batch, shape) for batch in images.split(256)])
-
-
-def _conform(images: Tensor, shape: Shape) -> Tensor:
     values = images.float()
     if (values.shape[1], shape[0]) == (3, 1):
         values = (values * torch.tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
@@ -144,7 +179,8 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
         raise Unreadable(f"cannot read the image {picture}: {str(error).rstrip('.')}.") from None
 
 
-def _upright_shape(picture: Picture) -> Shape:
+def _header(picture: Picture) -> tuple[Shape, bool]:
+    """Its upright shape, and whether it has more than eight bits a value."""
     with (
         warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
         _opened(picture) as image,
@@ -152,7 +188,7 @@ def _upright_shape(picture: Picture) -> Shape:
         on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
         # Pillow gives a TIFF's size upright already.
         width, height = image.size[::-1] if on_its_side and image.format != "TIFF" else image.size
-        return 1 if image.mode in GREY_MODES else 3, height, width
+        return (1 if image.mode in GREY_MODES else 3, height, width), image.mode.startswith(("I", "F"))
 
 
 def _decode(picture: Picture, shape: Shape) -> Tensor:

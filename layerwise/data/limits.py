@@ -1,6 +1,8 @@
 """Sizes past which input is refused before anything is allocated."""
 
 import math
+import shutil
+import tempfile
 from collections.abc import Sequence
 
 import psutil
@@ -13,12 +15,26 @@ MAX_SIDE = 1024
 """Of an image as a network gets it."""
 
 
+def room_for_images(budget: int | None = None) -> int:
+    """Drawing the splits copies images that are in memory, so they may take only part of it."""
+    return (budget or psutil.virtual_memory().total) // 16
+
+
+def check_fits_disk(source: object, shape: Sequence[int], item_bytes: int, room: int) -> None:
+    needed, folder = math.prod(shape) * item_bytes, tempfile.gettempdir()
+    if needed > room and needed > (free := shutil.disk_usage(folder).free):
+        raise UserError(
+            f"{source} would take {needed / 2**30:,.1f} GiB, and {folder} has {free / 2**30:,.1f} free. "
+            "Give a smaller --image-size, or point TMPDIR at a larger disk."
+        )
+
+
 def check_fits_memory(source: object, shape: Sequence[int], item_bytes: int = 1) -> None:
-    # Drawing the splits copies the images, so they may take only part of the memory.
+    """For files that are read whole."""
     needed, allowed = math.prod(shape) * item_bytes, psutil.virtual_memory().total // 3
     if needed > allowed:
         raise UserError(
             f"{source} declares {'×'.join(map(str, shape))} values, or {needed / 2**30:,.1f} GiB, and the"
             f" limit is a third of this machine's memory, {allowed / 2**30:,.1f} GiB. If the file is sound,"
-            " use fewer images or a smaller --image-size."
+            " give its arrays as .npy files or its images as class folders, which are read piece by piece."
         )

@@ -6,18 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from layerwise.block import Shape
-from layerwise.data.arrays import from_arrays, from_named_arrays, from_torch, read_npz
+from layerwise.data.arrays import from_arrays, from_named_arrays, npy_files, read_npy, read_npz
 from layerwise.data.cifar import cifar_files, read_cifar
 from layerwise.data.dataset import Dataset, Split
 from layerwise.data.folders import read_folders, subfolders
 from layerwise.data.found import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Found, assemble, numbered
 from layerwise.data.idx import IMAGES, idx_files, read_idx_set
-from layerwise.data.images import Wanted, conform
-from layerwise.data.limits import MAX_SIDE
+from layerwise.data.images import Wanted, resized
+from layerwise.data.limits import MAX_SIDE, room_for_images
 from layerwise.data.named import NAMES, read_named
+from layerwise.data.pairs import from_pairs, gives_pairs
 from layerwise.data.tables import TABLE_SUFFIXES, read_tables, table_files
 from layerwise.errors import UserError, unknown_name
 
@@ -35,11 +34,13 @@ def load_data(
     photo_side: int = 64,
     skip_unreadable: bool = False,
     seed: int = 0,
+    memory: int | None = None,
 ) -> Dataset:
     """Read a name, a path, arrays or a torch Dataset. `docs/data.md` lists the layouts.
 
     `train_size` images are fitted on, and validation images come on top. Without an `image_size`,
     picture files larger than `photo_side` squared are shrunk to that area, and arrays keep their size.
+    Images that would take more than a sixteenth of `memory` bytes, or of the machine's, stay on disk.
     """
     if any(size is not None and size < 1 for size in (train_size, validation_size, test_size)):
         raise UserError("the sizes of the training, validation and test splits must be at least 1.")
@@ -49,7 +50,7 @@ def load_data(
         data = source.resplit(seed, train_size, validation_size) if train_size or validation_size else source
         return data.with_test_size(test_size)
     size = (image_size, image_size) if isinstance(image_size, int) else image_size
-    wanted = Wanted(size, side=photo_side, skip_unreadable=skip_unreadable)
+    wanted = Wanted(size, side=photo_side, skip_unreadable=skip_unreadable, room=room_for_images(memory))
     name, found = _read(source if labels is None else (source, labels), wanted)
     return assemble(name, found).resplit(seed, train_size, validation_size).with_test_size(test_size)
 
@@ -95,7 +96,7 @@ def _read(source: Any, wanted: Wanted) -> tuple[str, Found]:
                 f"the images of {name} are {height}×{width}, and the limit is {MAX_SIDE:,} a side. Give"
                 " --image-size."
             )
-        found.splits[role] = conform(images, (wanted.channels or channels, height, width)), names
+        found.splits[role] = resized(images, (wanted.channels or channels, height, width), wanted.room), names
     return name, found
 
 
@@ -103,7 +104,9 @@ def _read_path(path: Path, wanted: Wanted) -> Found:
     if path.is_file():
         suffix = path.suffix.lower()
         if suffix == ".npz":
-            return read_npz(path)
+            return read_npz(path, wanted.room)
+        if suffix == ".npy":
+            return read_npy(npy_files(path.parent), wanted.room)
         if suffix in TABLE_SUFFIXES:
             return read_tables({path: TRAIN}, wanted)
         if suffix == ".bin":
@@ -112,7 +115,7 @@ def _read_path(path: Path, wanted: Wanted) -> Found:
             return read_idx_set([path])
         raise UserError(
             f"cannot tell what {path} holds. Give a folder of class folders, a .npz, a CSV, "
-            "or a folder of IDX files or CIFAR binary batches. Unpack archives first."
+            "or a folder of .npy files, IDX files or CIFAR binary batches. Unpack archives first."
         )
     # An unpacked CIFAR archive is one folder down.
     for folder in (path, *subfolders(path)[:1]):
@@ -122,6 +125,8 @@ def _read_path(path: Path, wanted: Wanted) -> Found:
             raise UserError(
                 f"{folder} is CIFAR's Python version, a pickle, which could run code. Use the binary version."
             )
+    if not subfolders(path) and (arrays := npy_files(path)):
+        return read_npy(arrays, wanted.room)
     if files := idx_files(path):
         return read_idx_set(files)
     if tables := table_files(path):
@@ -130,27 +135,24 @@ def _read_path(path: Path, wanted: Wanted) -> Found:
 
 
 def _read_memory(source: Any, wanted: Wanted) -> Found:
-    def is_torch(part: Any) -> bool:
-        return isinstance(part, torch.utils.data.Dataset)
-
     def is_split(part: Any) -> bool:
-        return is_torch(part) or (
+        return gives_pairs(part) or (
             isinstance(part, tuple | list) and len(part) == 2 and hasattr(part[0], "shape")
         )
 
     splits: dict[str, Any] = {}
     if isinstance(source, Mapping):
         if not all(str(key).lower() in SPLIT_NAMES for key in source):
-            return from_named_arrays(source, "the given arrays")
+            return from_named_arrays(source, "the given arrays", wanted.room)
         splits = {SPLIT_NAMES[key.lower()]: part for key, part in source.items()}
     elif is_split(source):
         splits = {TRAIN: source}
     elif isinstance(source, tuple | list) and len(source) in ROLES_BY_COUNT:
         splits = dict(zip(ROLES_BY_COUNT[len(source)], source, strict=True))
-    if splits and all(map(is_torch, splits.values())):
-        return from_torch(splits, wanted)
-    if splits and all(is_split(part) and not is_torch(part) for part in splits.values()):
-        return from_arrays(splits, "the given arrays")
+    if splits and all(map(gives_pairs, splits.values())):
+        return from_pairs(splits, wanted)
+    if splits and all(is_split(part) and not gives_pairs(part) for part in splits.values()):
+        return from_arrays(splits, "the given arrays", room=wanted.room)
     raise UserError(
         f"cannot read data from this {type(source).__name__}. Give a name, a path, (images, labels), a torch "
         "Dataset, or a dict of either with the keys train, val and test."

@@ -33,7 +33,7 @@ class ChannelGroups(nn.Module):
         slots = torch.arange(2 * spec.width).view(-1, 2).T.flatten()
         members = F.one_hot(slots * length // (2 * spec.width), length).float()
         # Scaled so that a given swing in activity moves the output as far at any code length.
-        self.mix = members / members.sum(0) * self.GAIN * CODE_NORM / length**0.5
+        self.mix = (members / members.sum(0) * self.GAIN * CODE_NORM / length**0.5).to(first_output.device)
         # Activity is never negative, so −1 has to mean "below where it started".
         self.rest = float(first_output.mean())
 
@@ -44,13 +44,14 @@ class ChannelGroups(nn.Module):
 @register_rule("local", uses_labels=True)
 def learn(spec: BlockSpec, lesson: Lesson) -> Block:
     plan, stream = lesson.plan, lesson.stream
-    book = CODE_NORM * F.normalize(lesson.book, dim=1)
-    block = TrainableBlock(spec, lesson)
+    book = CODE_NORM * F.normalize(lesson.book, dim=1).to(stream.device)
+    block = TrainableBlock(spec, lesson).to(stream.device)
     if plan.head:
         head: nn.Module = linear_head(spec, book.shape[1])
     else:
         head = ChannelGroups(spec, book.shape[1], block(stream[:256]).detach())
-    model = nn.Sequential(block, head)
+    model = nn.Sequential(block, head).to(stream.device)
+    labels, weights = lesson.labels.to(stream.device), lesson.weights.to(stream.device)
     source = lesson.generator("descent")
 
     def loss(rows: Tensor) -> Tensor:
@@ -58,8 +59,8 @@ def learn(spec: BlockSpec, lesson: Lesson) -> Block:
             maps = stream.altered(rows, lambda images: augment(images, plan.descent, source))
         else:
             maps = stream[rows]
-        losses = code_loss(squared_distances(model(maps), book), lesson.labels[rows], plan.loss, RUBBISH)
-        return (losses * lesson.weights[rows]).mean()
+        losses = code_loss(squared_distances(model(maps), book), labels[rows], plan.loss, RUBBISH)
+        return (losses * weights[rows]).mean()
 
     descend(model, loss, len(stream), plan.descent, source)
     return block.frozen(stream)

@@ -6,6 +6,7 @@ from torch import Tensor
 from layerwise.block import Block, BlockSpec
 from layerwise.codes import class_splits
 from layerwise.patches import PatchSpace, sample_patches
+from layerwise.products import product
 from layerwise.rule import Lesson, register_rule
 
 # Each split costs a matrix and an eigendecomposition, so with many classes a block draws this many.
@@ -13,9 +14,11 @@ MAX_SPLITS = 64
 CANDIDATES_PER_FILTER = 6
 # A squared cosine above this makes a candidate a copy of a filter already picked.
 SAME_DIRECTION = 0.99
+# A patch with this share of the mean energy counts half.
+SOFTENING = 0.1
 
 
-@register_rule("obv", uses_labels=True)
+@register_rule("obv", uses_labels=True, shares_work=True)
 def learn(spec: BlockSpec, lesson: Lesson) -> Block:
     """The leading eigenvectors of Σᵢ (Rᵢ·t) Σₚ zᵢₚzᵢₚᵀ over the code's columns t, picked for variety."""
     space = PatchSpace.of(spec, lesson)
@@ -23,8 +26,12 @@ def learn(spec: BlockSpec, lesson: Lesson) -> Block:
     splits = class_splits(lesson.book)
     if splits.shape[1] > MAX_SPLITS:
         splits = splits[:, torch.randperm(splits.shape[1], generator=lesson.generator("splits"))[:MAX_SPLITS]]
-    sides = lesson.residual @ splits * lesson.weights[:, None]
-    values, vectors = torch.linalg.eigh(_contrasts(space, whitener, sides))
+    residual = lesson.residual * lesson.weights[:, None]
+    if splits.shape[1] > len(splits):  # With fewer classes than splits, their moments are the cheaper to sum.
+        contrasts = torch.tensordot(splits.T, _contrasts(space, whitener, residual), 1)
+    else:
+        contrasts = _contrasts(space, whitener, residual @ splits)
+    values, vectors = torch.linalg.eigh(contrasts)
     strengths = values.abs().flatten()
     strongest = strengths.topk(min(len(strengths), CANDIDATES_PER_FILTER * spec.width))
     picked = pick_varied(vectors.mT.flatten(0, 1)[strongest.indices], strongest.values, spec.width)
@@ -34,19 +41,22 @@ def learn(spec: BlockSpec, lesson: Lesson) -> Block:
 
 
 def _contrasts(space: PatchSpace, whitener: Tensor, sides: Tensor) -> Tensor:
-    """One signed second moment of the whitened patches for each column of `sides` (n, splits)."""
-    size = whitener.shape[1]
-    total = torch.zeros(sides.shape[1], size * size, dtype=torch.float64)
-    offset = -space.mean @ whitener
-    # An image's own scatter is formed once and shared by all splits, for as many images as stay in cache.
-    group = max(1, 2**22 // size**2)
+    """One signed second moment of the whitened patches for each column of `sides` (n, columns)."""
+    stream, size = space.lesson.stream, whitener.shape[1]
+    softening = SOFTENING * float((space.covariance @ whitener * whitener).sum())
+    axes, offset, sides = (
+        part.to(stream.device) for part in (whitener.T.contiguous(), -space.mean @ whitener, sides)
+    )
+    # An image's own scatter is formed once and shared by all columns, for as many images as stay in cache.
+    group = max(8, 2**20 // size**2)
+    total = sides.new_zeros(sides.shape[1], size * size)
     for rows, patches in sample_patches(space.spec, space.lesson):
-        whitened = torch.addmm(offset, patches.flatten(0, 1), whitener).view(len(patches), -1, size)
-        partial = torch.zeros(total.shape)
+        whitened = product(patches.flatten(0, 1), axes, offset).view(len(patches), -1, size)
+        # Near unit length, so that a few patches of high contrast do not decide the filters.
+        whitened *= (whitened.square().sum(2, keepdim=True) + softening).rsqrt()
         for some, weights in zip(whitened.split(group), sides[rows].split(group), strict=True):
-            partial.addmm_(weights.T, torch.bmm(some.mT, some).flatten(1))
-        total += partial
-    return (total / len(sides)).float().view(-1, size, size)
+            total.addmm_(weights.T, torch.bmm(some.mT, some).flatten(1))
+    return (stream.team.sum(total.cpu()) / len(sides)).view(-1, size, size)
 
 
 def pick_varied(candidates: Tensor, strengths: Tensor, count: int) -> Tensor:
@@ -54,7 +64,7 @@ def pick_varied(candidates: Tensor, strengths: Tensor, count: int) -> Tensor:
 
     Returns fewer than `count` rows when the distinct ones run out.
     """
-    overlaps = (candidates @ candidates.T).square_()
+    overlaps = product(candidates, candidates).square_()
     nearest = torch.zeros(len(candidates))
     picked: list[int] = []
     while len(picked) < count:

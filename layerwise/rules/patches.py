@@ -5,7 +5,7 @@ from layerwise.patches import PatchSpace
 from layerwise.rule import Lesson, register_rule
 
 
-@register_rule("patches", uses_labels=False)
+@register_rule("patches", uses_labels=False, shares_work=True)
 def learn(spec: BlockSpec, lesson: Lesson) -> Block:
     space = PatchSpace.of(spec, lesson)
     whitener = space.whitener()

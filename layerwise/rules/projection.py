@@ -5,13 +5,14 @@ import torch
 from layerwise.block import Block, BlockSpec
 from layerwise.moments import Moments
 from layerwise.patches import PatchSpace, sample_patches
+from layerwise.products import product
 from layerwise.ridge import solve
 from layerwise.rule import Lesson, register_rule
 
 PENALTY = 0.1
 
 
-@register_rule("projection", uses_labels=True)
+@register_rule("projection", uses_labels=True, shares_work=True)
 def learn(spec: BlockSpec, lesson: Lesson) -> Block:
     """Ridge regression of patches x on sign(xQ) + sign(cU), with c the class code and Q, U random."""
     space = PatchSpace.of(spec, lesson)
@@ -20,8 +21,11 @@ def learn(spec: BlockSpec, lesson: Lesson) -> Block:
     class_signs = (lesson.book @ mix_code).sign()
     moments = Moments(f"the input of block{lesson.depth + 1}")
     for rows, patches in sample_patches(spec, lesson):
-        targets = ((patches - space.mean) @ mix_input).sign() + class_signs[lesson.labels[rows], None]
+        targets = (
+            product(patches.cpu().flatten(0, 1) - space.mean, mix_input.T).view(*patches.shape[:2], -1).sign()
+            + class_signs[lesson.labels[rows], None]
+        )
         weights = lesson.weights[rows].repeat_interleave(patches.shape[1])
         moments.update(patches.flatten(0, 1), targets.flatten(0, 1), weights)
-    (readout,) = solve(moments, [PENALTY * lesson.plan.whitening])
+    (readout,) = solve(lesson.stream.team.merge(moments), [PENALTY * lesson.plan.whitening])
     return space.block(readout.weight.T.float())

@@ -7,7 +7,7 @@ from layerwise.patches import PatchSpace
 from layerwise.rule import Lesson, register_rule
 
 
-@register_rule("random", uses_labels=False)
+@register_rule("random", uses_labels=False, shares_work=True)
 def learn(spec: BlockSpec, lesson: Lesson) -> Block:
     filters = torch.randn(spec.width, spec.patch_size, generator=lesson.generator("filters"))
     return PatchSpace.of(spec, lesson).block(filters)

@@ -8,13 +8,14 @@ from pydantic import Field, PositiveInt
 
 import probes
 from layerwise.data import Dataset
+from layerwise.data.disk import Images
 from layerwise.network import Network
 from layerwise.plan import Plan
 from layerwise.stream import batch_size
 from studies.charts import ACCURACY, BANDS, claims_chart, depth_chart
 from studies.code_views import MAX_SHOWN
 from studies.findings import Figure, Findings, Heatmap, Intervals, Lines, Picture, Section, Table, amount
-from studies.measure import Record, fit_tuned, measure, scored, unpack
+from studies.measure import Record, scored, unpack
 from studies.outcomes import Outcomes, series, where_possible
 from studies.statistics import over_seeds, percent_right
 from studies.study import Study, StudySettings, Trial, register_study
@@ -86,9 +87,9 @@ class Granularity(Study[GranularitySettings]):
 
     def run(self, trial: Trial) -> Record:
         data = self.split(trial.seed)
-        network = fit_tuned(trial.plans, data, trial.seed)
+        network = self.fit(trial, data)
         subject = probes.Subject.of(network, data.train.images)
-        record = measure(network, data)
+        record = self.measure(network, data)
         for cut, entry in zip(subject.pick(), record["cuts"], strict=True):
             entry |= {
                 "field": list(probes.receptive_field(subject, cut)),
@@ -96,7 +97,7 @@ class Granularity(Study[GranularitySettings]):
             }
             if trial.arm == DEEP and trial.seed == 0:
                 entry["png"] = Picture.of(
-                    "", probes.top_patches(subject, cut, data.validation.images).transpose(0, 1)
+                    "", probes.top_patches(subject, cut, data.validation.images[:]).transpose(0, 1)
                 ).png
         return record | _anatomy(network, data, record) if trial.arm == DEEP else record
 
@@ -404,7 +405,7 @@ def _size(sides: list[int]) -> str:
 def _anatomy(network: Network, data: Dataset, record: Record) -> Record:
     """Geometry and fusion of the very features that the network's readouts see."""
 
-    def at_cuts(images: torch.Tensor) -> dict[str, torch.Tensor]:
+    def at_cuts(images: Images) -> dict[str, torch.Tensor]:
         batches = zip(*(network.features(batch) for batch in images.split(batch_size(images))), strict=True)
         return dict(zip(network.cut_names, map(torch.cat, batches), strict=True))
 
@@ -427,5 +428,5 @@ def _anatomy(network: Network, data: Dataset, record: Record) -> Record:
         "cuts": cuts,
         "cka": probes.cka_matrix(views, views).tolist(),
         "first_right": probes.first_right(correct, data.test.labels, len(data.classes)).tolist(),
-        "subsets": {"+".join(subset): scored(*scores) for subset, scores in subsets.items()},
+        "subsets": {"+".join(subset): scored(v.accuracy, test) for subset, (v, test) in subsets.items()},
     }

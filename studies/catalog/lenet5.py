@@ -85,10 +85,10 @@ class LeNet(Study[LeNetSettings]):
     def run(self, trial: Trial) -> Record:
         settings, plain = self.settings, self.split(trial.seed)
         splits = (
-            Split(lenet_images(s.images), s.labels) for s in (plain.train, plain.validation, plain.test)
+            Split(lenet_images(s.images[:]), s.labels) for s in (plain.train, plain.validation, plain.test)
         )
         plain = replace(plain, train=next(splits), validation=next(splits), test=next(splits))
-        order = torch.randperm(plain.train.images[0].numel(), generator=generator("pixel order"))
+        order = torch.randperm(plain.train.images[:1].numel(), generator=generator("pixel order"))
 
         def seen(images: Tensor) -> Tensor:
             return (
@@ -96,7 +96,7 @@ class LeNet(Study[LeNetSettings]):
             )
 
         def train(rate: float) -> nn.Module:
-            data = replace(plain, train=Split(seen(plain.train.images), plain.train.labels))
+            data = replace(plain, train=Split(seen(plain.train.images[:]), plain.train.labels))
             descent = settings.descent.but(learning_rate=rate)
             if trial.arm.startswith(DENSE):
                 return _fit_dense(data, descent, trial.seed)
@@ -109,7 +109,7 @@ class LeNet(Study[LeNetSettings]):
             return torch.cat([model(batch) for batch in seen(images).split(256)])
 
         def score(model: nn.Module, split: Split) -> Score:
-            return Score.of(-penalties(model, split.images), split.labels)
+            return Score.of(-penalties(model, split.images[:]), split.labels)
 
         # Validation would pick a rate too low for the centres to move, and so hide what the loss does.
         rates = (
@@ -117,18 +117,18 @@ class LeNet(Study[LeNetSettings]):
         )
         rate, model = best_of(rates, train, lambda model: score(model, plain.validation).accuracy)
         of_model = partial(penalties, model)
-        record = scored(score(model, plain.validation), score(model, plain.test))
+        record = scored(score(model, plain.validation).accuracy, score(model, plain.test))
         record |= {"learning_rate": rate, "parameters": sum(p.numel() for p in model.parameters())}
         if trial.arm in (LENET, DENSE, LENET_PERMUTED, DENSE_PERMUTED):
             record |= score_damaged(
                 lambda images: of_model(images).argmin(1), plain.test, WARPS, settings.severities
             )
         if trial.arm in (LENET, MSE, DENSE):
-            validation, test = (of_model(split.images) for split in (plain.validation, plain.test))
+            validation, test = (of_model(split.images[:]) for split in (plain.validation, plain.test))
             judge = partial(turned_away, validation.amin(1), test.amin(1))
             record["errors_after_rejecting"] = errors_after_rejecting(test, plain.test.labels)
             record["strangers"] = {
-                kind: judge(of_model(x).amin(1)) for kind, x in non_characters(plain.test.images).items()
+                kind: judge(of_model(x).amin(1)) for kind, x in non_characters(plain.test.images[:]).items()
             }
         if isinstance(model, LeNet5):
             record["centre_distance"] = float(torch.pdist(model.output.centres.detach()).mean())
@@ -280,8 +280,8 @@ class LeNet(Study[LeNetSettings]):
             text=[
                 "MSE is least when all centres meet and the input is ignored. MAP charges for that. Both"
                 f" arms use a fixed rate of {self.settings.trained_centres_rate:g}, and end at"
-                f" {outcomes.accuracy(MSE_TRAINED).text()}% (MSE) and"
-                f" {outcomes.accuracy(MAP_TRAINED).text()}% (MAP)."
+                f" {outcomes.accuracy(MSE_TRAINED).percent()} (MSE) and"
+                f" {outcomes.accuracy(MAP_TRAINED).percent()} (MAP)."
             ],
             claims=[
                 claim(
@@ -409,7 +409,7 @@ class _Dense(nn.Sequential):
 def _fit_dense(data: Dataset, descent: Descent, seed: int) -> nn.Module:
     train, source = data.train, generator(seed, "descent")
     with seeded(seed, DENSE):
-        model = _Dense(train.images[0].numel(), len(data.classes))
+        model = _Dense(train.images[:1].numel(), len(data.classes))
 
     def loss(rows: Tensor) -> Tensor:
         return F.nll_loss(-model(augment(train.images[rows], descent, source)), train.labels[rows])

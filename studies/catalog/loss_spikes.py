@@ -186,7 +186,7 @@ class LossSpikes(Study[SpikeSettings]):
                 f" The largest change came with {best}: {number(claims[best].estimate.value)} fewer"
                 f" ({claims[best].estimate.interval()}). "
                 + (
-                    f"Shown to remove spikes: {'; '.join(shown)}."
+                    f"Changes that clearly remove spikes: {'; '.join(shown)}."
                     if shown
                     else "This run cannot show that any one change removes them."
                 )
@@ -399,7 +399,7 @@ def _rings(record: Record) -> list[Series]:
 
 def _accuracies(model: OrdinaryCNN, data: Dataset) -> dict[str, float]:
     result = probes.probe(model, data, control=False, features=256, penalties=(0.01, 0.1, 1))
-    head = Score.of(model.scores(data.test.images), data.test.labels).accuracy
+    head = Score.of(model.scores(data.test.images[:]), data.test.labels).accuracy
     return {**{cut.name: cut.test_accuracy for cut in result.cuts[1:]}, "head": head}
 
 
@@ -407,7 +407,7 @@ def _accuracies(model: OrdinaryCNN, data: Dataset) -> dict[str, float]:
 def _forward_losses(trial: Trial, data: Dataset, batches: list[int]) -> tuple[list[float], list[float]]:
     network = fit(data, plan=trial.plans[0], seed=trial.seed)
     last = network.truncate(network.cut_names[-1]).readout
-    *_, held_out = network.features(data.validation.images)
+    *_, held_out = network.features(data.validation.images[:])
     moments, epochs, losses = Moments(), [], []
     for rows in torch.arange(len(data.train)).split(batches):
         *_, features = network.features(data.train.images[rows])

@@ -23,7 +23,7 @@ from studies.code_views import (
 )
 from studies.degrade import DEGRADATIONS
 from studies.findings import Claim, Figure, Findings, Heatmap, Picture, Section, Table, counted
-from studies.measure import Record, fit_tuned, measure
+from studies.measure import Record
 from studies.outcomes import Outcomes, where_possible
 from studies.robustness import damage_figure, right_when_damaged, score_damaged
 from studies.statistics import over_seeds
@@ -56,19 +56,23 @@ class CodeArm:
     twin: str | None
 
 
+def _against_shuffled(outcomes: Outcomes) -> str:
+    return f" It is {gap(outcomes.contrast(OBV, SHUFFLED))} the control, whose targets are shuffled."
+
+
 @register_study
 class ObvMidtargets(Study[MidtargetSettings]):
     """Can an orthogonal bipolar vector (OBV) serve as a CNN's intermediate target?"""
 
     name = "obv-midtargets"
-    quick = MidtargetSettings(seeds=3)
+    quick = MidtargetSettings(seeds=4)
     full = MidtargetSettings(
         seeds=5,
         train_size=5000,
         validation_size=2000,
         test_size=10000,
         network=FULL_NETWORK.but(widths=(32, 48, 64), descent={"epochs": 3}),
-        tuning=({}, {"floor": 1.0}, {"whitening": 0.2}),
+        tuning=({}, {"floor": 1.5}, {"whitening": 3.0}),
         projection_codes=True,
         headless_codes=("bnv", "bpv", "nov", "random"),
         headless_m=(1, 2, 4),
@@ -98,7 +102,7 @@ class ObvMidtargets(Study[MidtargetSettings]):
         for learner, code, m in dict.fromkeys(wanted):
             if learner == HEADLESS and code_book(OBV, k, m).shape[1] > channels:
                 continue
-            words = code + f" m={m}" * (m > 1)
+            words = code + " code" * (code == "random") + f" m={m}" * (m > 1)
             name = learner if learner != HEADLESS and code == OBV else f"{words}, as {learner}'s target"
             books[name] = [code_book(code, k, m, seed) for seed in self.seeds]
             same = same_splits if learner == OBV else torch.equal
@@ -124,9 +128,9 @@ class ObvMidtargets(Study[MidtargetSettings]):
 
     def run(self, trial: Trial) -> Record:
         data, settings = self.split(trial.seed), self.settings
-        network = fit_tuned(trial.plans, data, trial.seed)
+        network = self.fit(trial, data)
         some = data.with_test_size(settings.degraded_images).test
-        record = measure(network, data)
+        record = self.measure(network, data)
         record |= score_damaged(
             lambda x: network.scores(x)[FUSED].argmax(1), some, DEGRADATIONS, settings.severities
         )
@@ -177,6 +181,7 @@ class ObvMidtargets(Study[MidtargetSettings]):
             answer=(
                 f"{opening} A CNN whose blocks learn toward OBVs scores {outcomes.accuracy(OBV).value:.1f}%, "
                 f"which is {gap(helps.estimate)} the best one whose blocks see no labels ({rival})."
+                + "".join(where_possible(partial(_against_shuffled, outcomes)))
             ),
             terms=(
                 "An OBV gives each class a row of ±1, orthogonal to the other rows. Obv picks each block's"

@@ -15,7 +15,7 @@ from layerwise.seeds import derive_seed
 from studies.charts import ACCURACY
 from studies.findings import Figure, Findings, Intervals, Lines, Section, Series, Table, number
 from studies.importance import importance
-from studies.measure import Record, fit_tuned, measure
+from studies.measure import Record
 from studies.outcomes import Missing, Outcomes, series
 from studies.statistics import over_seeds
 from studies.study import Seeds, Study, StudySettings, Trial, register_study
@@ -108,8 +108,8 @@ class Sensitivity(Study[SensitivitySettings]):
         # Each run has a split and a seed of its own, so that runs are independent draws.
         seed = derive_seed(trial.arm, trial.seed)
         data = self.data.capped(seed, trial.options[IMAGES], self.settings.validation_size)
-        network = fit_tuned(trial.plans, data, seed)
-        return measure(network, data) | {
+        network = self.fit(trial, data, seed)
+        return self.measure(network, data) | {
             "factors": trial.options,
             "diagnosis": asdict(diagnose(network, data)),
         }

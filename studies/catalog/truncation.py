@@ -12,7 +12,7 @@ from layerwise.fitting import BACKPROP
 from layerwise.plan import Sizes
 from studies.charts import ACCURACY, BANDS, claims_chart, depth_chart, depth_table, label, looks
 from studies.findings import Claim, Figure, Findings, Lines, Section, Series, Table, amount, counted
-from studies.measure import Record, fit_tuned, measure, probed, unpack
+from studies.measure import Record, probed, unpack
 from studies.outcomes import Outcomes, series, where_possible
 from studies.population import Population
 from studies.study import Seeds, Study, Trial, register_study
@@ -24,7 +24,7 @@ Rules = Annotated[tuple[str, ...], Field(min_length=1)]
 
 
 class TruncationSettings(TunedSettings):
-    seeds: Seeds = 3
+    seeds: Seeds = 5
     margin: NonNegativeFloat = 1.0
     rules: Rules = ("obv", "local", BACKPROP)
     feature_budget: PositiveInt = 256
@@ -86,13 +86,13 @@ class Truncation(Study[TruncationSettings]):
             # Every member's readouts are fitted on the same images. The order decides which its blocks see.
             common = self.split(0)
             data = replace(common, train=common.train.shuffled("member", trial.seed))
-            return measure(fit_tuned(trial.plans, data, trial.seed), data)
+            return self.measure(self.fit(trial, data), data)
         data = self.split(trial.seed)
         if trial.arm == RAW:
             return probed(probes.probe(nn.AdaptiveAvgPool2d(1), data).cuts[0])
-        network = fit_tuned(trial.plans, data, trial.seed)
+        network = self.fit(trial, data)
         budgeted = probes.probe(network, data, features=self.settings.feature_budget, seed=trial.seed)
-        return measure(network, data) | {"budgeted": [probed(cut) for cut in budgeted.cuts]}
+        return self.measure(network, data) | {"budgeted": [probed(cut) for cut in budgeted.cuts]}
 
     def findings(self, outcomes: Outcomes) -> Findings:
         rule, margin = self.rules[0], self.settings.margin
@@ -110,6 +110,7 @@ class Truncation(Study[TruncationSettings]):
             f" {outcomes.accuracy(rule, middle).value:.1f}%, which is"
             f" {gap(outcomes.between((rule, middle), (rule, -1)))} its last block, with {saved:.0%} less"
             " arithmetic. "
+            + (f"Raw pixels give {outcomes.accuracy(RAW).value:.1f}%. " if RAW in outcomes else "")
             + lead(
                 costs,
                 f"The cut costs more than {counted(margin, 'point')}.",
@@ -196,7 +197,7 @@ class Truncation(Study[TruncationSettings]):
             rows=rows,
         )
         text = (
-            [f"The same classifier on raw pixels scores {outcomes.accuracy(RAW).text()}%."]
+            [f"The same classifier on raw pixels scores {outcomes.accuracy(RAW).percent()}."]
             if RAW in outcomes
             else []
         )
@@ -210,11 +211,15 @@ class Truncation(Study[TruncationSettings]):
             top = outcomes.contrast(BACKPROP, rule, -1, family=2 * len(forward))
             for name, statement, estimate in (
                 (
-                    f"First block: {rule} minus backprop",
+                    f"First block: {rule} minus {label(BACKPROP)}",
                     f"The first block classifies better under {rule}.",
                     low,
                 ),
-                (f"Last block: backprop minus {rule}", f"Training by {rule} costs accuracy at the top.", top),
+                (
+                    f"Last block: {label(BACKPROP)} minus {rule}",
+                    f"Training by {rule} costs accuracy at the top.",
+                    top,
+                ),
             ):
                 claims[name] = claim(statement, name, estimate, self.settings.margin)
         caption = f"Intervals are widened for these {len(claims)} comparisons, by Bonferroni's rule."
@@ -347,8 +352,8 @@ def _scatter(networks: Population, cut: int, names: list[str]) -> Lines:
         else []
     )
     return Lines(
-        x_label=f"Accuracy at {names[cut]}, first half (%)",
-        y_label=f"Accuracy at {names[-1]}, second half (%)",
+        x_label=f"{names[cut]}, first half (% right)",
+        y_label=f"{names[-1]}, second half (% right)",
         series=dots + rings,
     )
 

@@ -4,20 +4,24 @@ import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from layerwise.data import Dataset
 from layerwise.diagnosis import Diagnosis, diagnose
 from layerwise.files import read_document
 from layerwise.fitting import BACKPROP, check_plan, fit
+from layerwise.network import Network
 from layerwise.plan import Plan
+from layerwise.resources import Resources
 from layerwise.storage import MANIFEST, load, model_files
-from studies.commands.options import Output, Source, load_plugins
+from studies.commands.options import Machine, Output, Source, load_plugins
 from studies.commands.terminal import cuts_table, describe, json_output, progress_bar, public, say, show
 from studies.config import configured
-from studies.folder import claim_folder
+from studies.folder import check_same_job, claim_folder
 from studies.measure import Record, measure
 from studies.outcomes import Outcome
 
@@ -32,29 +36,35 @@ class Scores(BaseModel):
 def run(
     source: Source,
     output: Output,
+    machine: Machine,
     config: Path | None,
     flags: dict[str, Any],
     seed: int,
     plugins: Sequence[Path],
 ) -> None:
-    with json_output(output.json) as printed:
-        fingerprints = load_plugins(plugins)
-        plan, tracker = configured(Plan(), config, **flags), output.tracker()
+    with machine.resources() as resources, json_output(output.json) as printed:
+        fingerprints, team = load_plugins(plugins), resources.team
+        plan = configured(Plan(), config, **flags)
+        tracker = output.tracker() if team.leads else None
         started = time.perf_counter()
-        data = source.load(seed)
-        check_plan(plan, data)
+        data = source.load(seed, memory=resources.memory)
+        check_plan(plan, data, resources)
         for part in describe(data):
             say(part)
         settings = {**plan.model_dump(mode="json"), "seed": seed, "training images": len(data.train)}
         identity = {"command": "fit", **settings, "data": data.fingerprint, "plugins": fingerprints}
+        check_same_job(identity, team)
+        train = partial(_train, data, plan, seed, resources)
+        if tracker is None:
+            if not team.told(False):
+                train(None)
+            return
         with claim_folder(output.folder_or("fit"), identity, [MANIFEST, SCORES], output.overwrite) as folder:
-            if folder.finished:
+            if team.told(folder.finished):
                 load(folder.path)
                 say(f"{folder.path} already holds this model.")
             else:
-                with progress_bar() as progress:
-                    network = fit(data, plan=plan, seed=seed, checkpoints=folder.work, progress=progress)
-                record = public(measure(network, data)) | {"diagnosis": asdict(diagnose(network, data))}
+                network, record = train(folder.work)
                 scores = Scores(record=record | {"seconds": time.perf_counter() - started})
                 folder.publish({**model_files(network), SCORES: scores.model_dump_json(indent=1)})
                 shutil.rmtree(folder.work, ignore_errors=True)
@@ -65,10 +75,26 @@ def run(
         printed.update(record)
 
 
+def _train(
+    data: Dataset, plan: Plan, seed: int, resources: Resources, checkpoints: Path | None
+) -> tuple[Network, Record]:
+    started = time.perf_counter()
+    with progress_bar() as progress:
+        network = fit(
+            data, plan=plan, seed=seed, checkpoints=checkpoints, resources=resources, progress=progress
+        )
+    fitted = {"fit_seconds": time.perf_counter() - started, "views": network.views, "mirror": network.mirror}
+    record = public(measure(network, data, resources)) | fitted
+    return network, record | {"diagnosis": asdict(diagnose(network, data, resources))}
+
+
 def _summarise(record: Record, plan: Plan, folder: Path) -> None:
     show(cuts_table([*record["cuts"], {**record["cuts"][-1], **record, "name": "fused"}]))
     if filled := [f"{cut['filled']} in {cut['name']}" for cut in record["cuts"] if cut["filled"]]:
         show(f"The rule ran out of distinct filters, and filled up with patches: {', '.join(filled)}.")
+    if record["views"] > 1:
+        flipped = "every second one flipped" if record["mirror"] else "none flipped"
+        show(f"Features are averaged over {record['views']} shifted views of each image, {flipped}.")
     if plan.rule == BACKPROP:
         show("This is the backprop reference, trained end to end.")
     show(str(Diagnosis(**record["diagnosis"])))

@@ -1,16 +1,22 @@
 """Flags that several commands share."""
 
 import hashlib
+import io
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from layerwise.data import Dataset, load_data
 from layerwise.errors import UserError
 from layerwise.plugins import import_file
+from layerwise.resources import BASELINE_BYTES, Resources, find_device
+from layerwise.team import torchrun_team
 from studies.commands.terminal import say
 from studies.tracking import Tracker
 
@@ -24,7 +30,13 @@ class Source:
     validation_size: int | None = None
     test_size: int | None = None
 
-    def load(self, seed: int = 0, photo_side: int = 64, size: tuple[int, int] | None = None) -> Dataset:
+    def load(
+        self,
+        seed: int = 0,
+        photo_side: int = 64,
+        size: tuple[int, int] | None = None,
+        memory: int | None = None,
+    ) -> Dataset:
         """`size` serves where the user gave no --image-size."""
         if self.image_size is not None:
             if not (sides := re.fullmatch(r"(\d{1,9})(?:\s*[xX×,]\s*(\d{1,9}))?", self.image_size.strip())):
@@ -41,6 +53,7 @@ class Source:
             photo_side=photo_side,
             skip_unreadable=self.skip_unreadable,
             seed=seed,
+            memory=memory,
         )
 
 
@@ -56,6 +69,30 @@ class Output:
 
     def tracker(self) -> Tracker:
         return Tracker(self.wandb, lambda message: say(f"Warning: {message}"))
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: str = "cpu"
+    memory: str | None = None
+
+    @contextmanager
+    def resources(self) -> Iterator[Resources]:
+        """Joins the other workers under `torchrun`, where only the leader prints."""
+        device = find_device(self.device)
+        try:
+            memory = None if self.memory is None else int(TypeAdapter(ByteSize).validate_python(self.memory))
+        except ValidationError:
+            raise UserError(
+                f"--memory is {self.memory!r}. Give a size with its unit, such as 2GiB."
+            ) from None
+        if memory is not None and memory < BASELINE_BYTES:
+            raise UserError(f"--memory {self.memory} is less than torch itself takes. Give at least 1GiB.")
+        with torchrun_team(device) as team, ExitStack() as quiet:
+            if not team.leads:
+                quiet.enter_context(redirect_stdout(io.StringIO()))
+                quiet.enter_context(redirect_stderr(io.StringIO()))
+            yield Resources(device, memory, team)
 
 
 def whole_numbers(text: str | None, flag: str) -> list[int] | None:

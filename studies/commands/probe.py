@@ -1,7 +1,6 @@
 """`layerwise probe`."""
 
 import io
-import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,11 @@ import probes
 from layerwise.data import Dataset
 from layerwise.errors import UserError
 from layerwise.network import Network
+from layerwise.resources import Resources
 from probes import ProbePlan, ProbeResult, Subject
 from probes.models import Loaded, model_fingerprint
 from probes.storage import MANIFEST, WEIGHTS, probe_files
-from studies.commands.options import Output, Source, typed_command
+from studies.commands.options import Machine, Output, Source, typed_command
 from studies.commands.study import announce
 from studies.commands.terminal import (
     cuts_table,
@@ -29,7 +29,7 @@ from studies.commands.terminal import (
 )
 from studies.config import configured
 from studies.findings import amount
-from studies.folder import Folder, claim_folder
+from studies.folder import check_same_job, claim_folder
 from studies.outcomes import Outcome
 from studies.probe_report import UNTRAINED, probe_findings, probe_record
 from studies.report.pages import PAGES, render
@@ -70,10 +70,18 @@ def list_cuts(request: Request, source: Source, as_json: bool) -> None:
         ]
 
 
-def run(request: Request, source: Source, output: Output, config: Path | None, flags: dict[str, Any]) -> None:
-    with json_output(output.json) as printed:
-        plan, tracker = configured(ProbePlan(), config, **flags), output.tracker()
-        models, data = _load(request, source)
+def run(
+    request: Request,
+    source: Source,
+    output: Output,
+    machine: Machine,
+    config: Path | None,
+    flags: dict[str, Any],
+) -> None:
+    with machine.resources() as resources, json_output(output.json) as printed:
+        plan, team = configured(ProbePlan(), config, **flags), resources.team
+        tracker = output.tracker() if team.leads else None
+        models, data = _load(request, source, resources.memory)
         subjects = {
             # Two files may give their models one name.
             model.name + " (second)" * (model is not models[0] and model.name == models[0].name): Subject.of(
@@ -90,7 +98,7 @@ def run(request: Request, source: Source, output: Output, config: Path | None, f
         settings = plan.model_dump(mode="json")
         weights = [model_fingerprint(model.model) for model in models]
         inputs = [
-            subject.prepare(data.train.images[:2]).float().std().item() for subject in subjects.values()
+            f"{subject.prepare(data.train.images[:2]).float().std():.4g}" for subject in subjects.values()
         ]
         identity = {
             "command": "probe",
@@ -98,12 +106,20 @@ def run(request: Request, source: Source, output: Output, config: Path | None, f
             **asdict(request),
             "models": weights,
             "preprocessing": inputs,
+            "data": data.fingerprint,
         }
         names = [RESULTS, MANIFEST, WEIGHTS, *PAGES, *[FEATURES] * request.save_features]
         path = output.folder_or("probe", *(model.name.rpartition("/")[2] for model in models), data.name)
-        with claim_folder(path, {**identity, "data": data.fingerprint}, names, output.overwrite) as folder:
-            if not folder.finished:
-                _probe(request, subjects, cuts, data, plan, folder)
+        check_same_job(identity, team)
+        if tracker is None:
+            if not team.told(False):
+                _probe(request, subjects, cuts, data, plan, resources)
+            return
+        with claim_folder(path, identity, names, output.overwrite) as folder:
+            if not team.told(folder.finished):
+                folder.publish(
+                    _files(request, _probe(request, subjects, cuts, data, plan, resources), data, plan)
+                )
             results, group = read_results(path), tracker.group("probe", data.name, folder)
             for outcome in results.trials:
                 group.trial(outcome, settings)
@@ -118,13 +134,13 @@ def run(request: Request, source: Source, output: Output, config: Path | None, f
         printed.update(first, compared=others)
 
 
-def _load(request: Request, source: Source) -> tuple[list[Loaded], Dataset]:
+def _load(request: Request, source: Source, memory: int | None = None) -> tuple[list[Loaded], Dataset]:
     if len(request.models) > 2:
         raise UserError(f"{len(request.models)} models were given. Give one, or two to compare.")
     models = [probes.load_model(spec) for spec in request.models]
     only = models[0].model if len(models) == 1 else None
     return models, source.load(
-        request.seed, PHOTO_SIDE, only.image_shape[1:] if isinstance(only, Network) else None
+        request.seed, PHOTO_SIDE, only.image_shape[1:] if isinstance(only, Network) else None, memory
     )
 
 
@@ -134,40 +150,51 @@ def _probe(
     cuts: dict[str, list[str]],
     data: Dataset,
     plan: ProbePlan,
-    folder: Folder,
-) -> None:
-    started = time.perf_counter()
+    resources: Resources,
+) -> dict[str, ProbeResult]:
     found: dict[str, ProbeResult] = {}
-    outcomes = []
     for name, subject in subjects.items():
         say(f"Probing {len(cuts[name])} cuts of {name}")
-        keep = request.save_features and not found
         with progress_bar() as progress:
-            result = probes.probe(
-                subject, data, cuts[name], plan=plan, seed=request.seed, keep_features=keep, progress=progress
+            found[name] = probes.probe(
+                subject,
+                data,
+                cuts[name],
+                plan=plan,
+                seed=request.seed,
+                keep_features=request.save_features and not found,
+                resources=resources,
+                progress=progress,
             )
-        record = probe_record(result, probes.latencies(subject, subject.pick(cuts[name]), data.train.images))
-        if found and name != UNTRAINED:
+    return found
+
+
+def _files(
+    request: Request, found: dict[str, ProbeResult], data: Dataset, plan: ProbePlan
+) -> dict[str, bytes | str]:
+    first, outcomes = next(iter(found.values())), []
+    for name, result in found.items():
+        cuts = result.subject.pick([cut.name for cut in result.cuts[1:]])
+        record = probe_record(result, probes.latencies(result.subject, cuts, data.train.images))
+        if result is not first and name != UNTRAINED:
             views = (
                 [each.features["validation"][cut.name][:CKA_IMAGES] for cut in each.cuts[1:]]
-                for each in (next(iter(found.values())), result)
+                for each in (first, result)
             )
             record["cka"] = probes.cka_matrix(*views).tolist()
-        found[name] = result
         outcomes.append(Outcome(arm=name, seed=request.seed, seconds=result.seconds, record=record))
-    first = next(iter(found.values()))
     results = Results(
         study="probe",
         question=f"Where can {outcomes[0].arm} be cut?",
         settings=plan.model_dump(mode="json"),
         data=DataSummary.of(data),
-        provenance=Provenance.here(typed_command(), time.perf_counter() - started),
+        provenance=Provenance.here(typed_command(), sum(outcome.seconds for outcome in outcomes)),
         findings=probe_findings(outcomes, plan, data.classes),
         trials=outcomes,
     )
     files = {RESULTS: results.model_dump_json(), **render(results)}
     files |= probe_files(first, request.models[0], data.test.fingerprint)
-    folder.publish(files | ({FEATURES: _features(first, data)} if request.save_features else {}))
+    return files | ({FEATURES: _features(first, data)} if request.save_features else {})
 
 
 def _features(result: ProbeResult, data: Dataset) -> bytes:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from layerwise.errors import UserError
 from layerwise.files import write_together
-from studies.commands.options import Output, Source, load_plugins, typed_command
+from studies.commands.options import Machine, Output, Source, load_plugins, typed_command
 from studies.commands.terminal import describe, progress_bar, say, show
 from studies.config import configured
 from studies.report.pages import HTML, render
@@ -24,29 +23,31 @@ def run(
     size: str,
     seeds: int | None,
     config: Path | None,
-    device: str,
+    machine: Machine,
     plugins: Sequence[Path],
 ) -> int:
     """The exit status: 1 if a trial failed."""
-    if device not in ("cpu", "auto"):
-        raise UserError(f"Layerwise runs on the CPU only, not on {device!r}. Leave --device out.")
-    fingerprints = load_plugins(plugins)
-    kind = find_study(name)
-    settings, tracker = configured(kind.defaults(size), config, seeds=seeds), output.tracker()
-    study = kind(settings, source.load(photo_side=PHOTO_SIDE))
-    for part in describe(study.split(0)):
-        say(part)
-    folder = output.folder_or(name, study.data.name)
-    with progress_bar() as progress:
-        results = run_study(
-            study,
-            folder,
-            command=typed_command(),
-            plugins=fingerprints,
-            overwrite=output.overwrite,
-            tracker=tracker,
-            progress=progress,
-        )
+    with machine.resources() as resources:
+        fingerprints = load_plugins(plugins)
+        kind = find_study(name)
+        settings = configured(kind.defaults(size), config, seeds=seeds)
+        tracker = output.tracker() if resources.team.leads else None
+        study = kind(settings, source.load(photo_side=PHOTO_SIDE, memory=resources.memory), resources)
+        for part in describe(study.split(0)):
+            say(part)
+        folder = output.folder_or(name, study.data.name)
+        with progress_bar() as progress:
+            results = run_study(
+                study,
+                folder,
+                command=typed_command(),
+                plugins=fingerprints,
+                overwrite=output.overwrite,
+                tracker=tracker,
+                progress=progress,
+            )
+    if results is None:
+        return 0
     announce(results, folder)
     if failed := [trial for trial in results.trials if trial.status == "failed"]:
         say(

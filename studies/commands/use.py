@@ -13,6 +13,7 @@ from torch import Tensor
 import layerwise
 import probes.storage
 from layerwise.data import load_test_split
+from layerwise.data.disk import Images
 from layerwise.data.folders import image_files
 from layerwise.data.images import Wanted, read_pictures
 from layerwise.errors import UserError
@@ -124,7 +125,7 @@ def export(saved: Saved, out: Path) -> None:
 
 
 @torch.no_grad()
-def _scores(model: Network | Truncated, images: Tensor) -> Tensor:
+def _scores(model: Network | Truncated, images: Images) -> Tensor:
     with redirect_stdout(sys.stderr):
         return torch.cat([model(batch) for batch in images.split(BATCH)])
 

@@ -60,7 +60,7 @@ def test_regressing_on_class_codes_gives_at_most_k_minus_one_filters(garments):
     patches = garments.train.images[:, 0, 10:17, 10:17].flatten(1).double()
     (readout,) = solve(Moments().update(patches, obv(10, 4)[garments.train.labels]), [0.01])
     assert readout.weight.shape == (49, 64)
-    assert torch.linalg.matrix_rank(readout.weight) == 9
+    assert torch.linalg.matrix_rank(readout.weight, rtol=1e-9) == 9
 
 
 @pytest.mark.parametrize(

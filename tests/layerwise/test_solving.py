@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from layerwise import Moments, UserError, least_squares, solve
 from layerwise.moments import Rows
-from layerwise.ridge import leave_one_out
+from layerwise.ridge import leave_one_out, solve_leading
 
 
 def problem(n, d, k=3, seed=0, dtype=torch.float64):
@@ -116,6 +116,17 @@ def test_selected_moments_equal_moments_of_those_features(n):
     columns = torch.tensor([7, 2, 9])
     (readout,) = solve(Moments().update(features, targets).select(columns), [0.01])
     torch.testing.assert_close(readout.weight, fitted(features[:, columns], targets).weight)
+
+
+@pytest.mark.parametrize("n", [900, 3000])
+def test_one_float32_factor_solves_each_leading_set_of_features(n):
+    features, targets = problem(n, 1200, dtype=torch.float32)
+    features += features[:, :1].clone()
+    solved = solve_leading(Moments().update(features, targets), [0.01], [100, 700, 1200])
+    for (readout,), d in zip(solved, (100, 700, 1200), strict=True):
+        standard = StandardScaler().fit_transform(features[:, :d].double().numpy())
+        theirs = Ridge(n * 0.01).fit(standard, targets.double().numpy()).predict(standard)
+        np.testing.assert_allclose(readout(features[:, :d]), theirs, atol=3e-3 * theirs.std())
 
 
 def test_leave_one_out_equals_refitting_without_each_sample():

@@ -66,17 +66,41 @@ def test_under_local_no_gradient_reaches_an_earlier_block(garments, tiny, monkey
     assert accuracy(network, garments.test) > 0.6
 
 
-def test_obv_finds_a_planted_texture_that_shuffled_targets_miss():
+def test_obv_finds_a_planted_direction_that_shuffled_targets_miss():
     source, labels = torch.Generator().manual_seed(0), torch.arange(1200) % 2
-    texture = F.normalize(torch.randn(25, generator=source), dim=0)
-    strengths = 6 * torch.randn(1200, 1, 3, 3, generator=source) * labels[:, None, None, None]
-    images = torch.randn(1200, 1, 15, 15, generator=source)
-    images += F.conv_transpose2d(strengths, texture.view(1, 1, 5, 5), stride=5)
-    # The classes differ only in the energy of that texture, which nothing linear in the pixels can see.
-    data = layerwise.load_data(images, labels)
-    shape = {"widths": (1,), "kernels": (5,), "strides": (1,)}
+    texture = F.normalize(torch.randn(12, generator=source), dim=0)
+    noise = torch.randn(1200, 6, 6, 12, generator=source)
+    # Stronger in one class and weaker in the other, so that over both it is like any other direction.
+    gain = torch.where(labels == 1, 1.5**0.5, 0.5**0.5)[:, None, None, None]
+    images = (noise + (gain - 1) * (noise @ texture)[..., None] * texture).permute(0, 3, 1, 2)
+    # The classes differ only in the energy of that mix of channels, which nothing linear can see.
+    data = layerwise.load_data(torch.utils.data.TensorDataset(images, labels))
+    shape = {"widths": (1,), "kernels": (1,), "views": 1}
     with_labels, shuffled = (fit(data, shuffle_targets=each, **shape) for each in (False, True))
-    assert accuracy(with_labels, data.test) > accuracy(shuffled, data.test) + 0.05
+    assert F.normalize(with_labels.block1.filters)[0].dot(texture).abs() > 0.95
+    assert accuracy(with_labels, data.test) > accuracy(shuffled, data.test) + 0.15
+
+
+@pytest.mark.parametrize("flip_is_a_class", [False, True])
+def test_flips_are_used_only_where_they_keep_the_class(garments, tiny, flip_is_a_class):
+    images, labels = garments.pool.images[:1500], garments.pool.labels[:1500]
+    flipped = torch.arange(len(images)) % 2
+    images = torch.where(flipped[:, None, None, None] == 1, images.flip(-1), images)
+    network = fit((images, flipped if flip_is_a_class else labels), plan=tiny, training_views=2)
+    assert network.mirror != flip_is_a_class
+
+
+def test_readouts_see_the_images_that_the_blocks_leave_out(garments, tiny):
+    fewer = replace(garments, train=garments.train[:200])
+    small, whole = (fit(data, "random", plan=tiny, block_images=200) for data in (fewer, garments))
+    assert accuracy(whole, garments.test) > accuracy(small, garments.test)
+    relabelled = Split(
+        garments.train.images, torch.cat([fewer.train.labels, garments.train.labels[200:].roll(1)])
+    )
+    first, second = (
+        fit(data, plan=tiny, block_images=200) for data in (garments, replace(garments, train=relabelled))
+    )
+    assert same_weights(first.block3, second.block3) and not same_weights(first.readout, second.readout)
 
 
 def test_spent_eigenvectors_are_filled_up_with_patches_and_counted(stripes):

@@ -49,7 +49,10 @@ def test_the_other_accuracies_match_scikit_learns(network, garments):
 def test_the_input_leads_and_costs_match_the_networks_own_count(network, garments):
     result = probes.probe(network, garments)
     assert [cut.name for cut in result.cuts] == ["input", "block1", "block2", "block3"]
-    assert [(cut.flops, cut.parameters) for cut in result.cuts] == [(0, 0), *network.costs().values()]
+    assert [(network.views * cut.flops, cut.parameters) for cut in result.cuts] == [
+        (0, 0),
+        *network.costs().values(),
+    ]
     for cut in result.cuts:
         assert cut.test_interval[0] < cut.test_accuracy < cut.test_interval[1]
         assert cut.control_accuracy < 0.25 < 0.6 < cut.test_accuracy

@@ -1,0 +1,1 @@
+"""Layerwise beside its peers. `python -m benchmarks --help` lists the comparisons."""

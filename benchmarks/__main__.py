@@ -1,0 +1,47 @@
+"""Run comparisons, and write their page from the results stored so far."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from benchmarks import ablation, elm, presets, probing, race, scaling
+from studies.results import Provenance
+
+JOBS: dict[str, Any] = {
+    job.__name__.rpartition(".")[2]: job for job in (presets, race, elm, probing, ablation, scaling)
+}
+
+
+def main(
+    jobs: Annotated[
+        list[str] | None, typer.Argument(help=f"Any of: {', '.join(JOBS)}. [default: all]")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="A job whose results are here is not run again.")] = Path(
+        "reports/benchmarks"
+    ),
+) -> None:
+    if strangers := set(jobs or ()) - JOBS.keys():
+        raise typer.BadParameter(f"no job named {', '.join(strangers)}. Choose from: {', '.join(JOBS)}.")
+    out.mkdir(parents=True, exist_ok=True)
+    for name in jobs or JOBS:
+        if not (path := out / f"{name}.json").is_file():
+            machine = Provenance.here(f"python -m benchmarks {name}", 0).model_dump(exclude={"seconds"})
+            path.write_text(json.dumps({**machine, "runs": JOBS[name].measure()}, indent=1))
+    page = (
+        "# Benchmark results\n\nWritten by `make bench`. A figure in brackets is the range over the runs.\n"
+    )
+    for name, job in JOBS.items():
+        if (path := out / f"{name}.json").is_file():
+            stored = json.loads(path.read_text())
+            page += f"\n## {name.capitalize()}\n\n{job.__doc__}\n\n{job.present(stored['runs'])}"
+            page += f"\n`{stored['command']}` on {stored['hardware']}.\n"
+            if job is race:
+                race.draw(stored["runs"], out / "race.png")
+    (out / "README.md").write_text(page, "utf-8")
+    print(page)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,64 @@
+"""An ELM of 4,000 nodes on all 60,000 MNIST images, in float32."""
+
+import contextlib
+import io
+import time
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import RidgeClassifier
+
+import layerwise
+from benchmarks.side import SUMMARY, Run, ratio, run_side, summary, table
+
+NODES, REPEATS = 4000, 3
+
+
+def elm(library: str) -> Run:
+    data = layerwise.load_data("mnist")
+    (x, y), (x_test, y_test) = (
+        ((s.images[:].flatten(1) / 255).numpy(), s.labels.numpy()) for s in (data.pool, data.test)
+    )
+    estimator = layerwise.ELMClassifier(NODES, standardize=False)
+    del data
+    started = time.perf_counter()
+    predict = estimator.fit(x, y).predict if library == "Layerwise" else PEERS[library](x, y)
+    return {
+        "seconds": time.perf_counter() - started,
+        "test_accuracy": float((predict(x_test) == y_test).mean()),
+    }
+
+
+def _numpy(x: np.ndarray, y: np.ndarray) -> Any:
+    weights = np.random.default_rng(0).standard_normal((x.shape[1], NODES), np.float32) / 10
+    model = RidgeClassifier(copy_X=False).fit(np.maximum(hidden := x @ weights, 0, out=hidden), y)
+    return lambda images: model.predict(np.maximum(images @ weights, 0))
+
+
+def _hpelm(x: np.ndarray, y: np.ndarray) -> Any:
+    import hpelm
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        model = hpelm.ELM(x.shape[1], 10, batch=4000, precision="single", norm=1.0)
+        model.add_neurons(NODES, "sigm")
+        model.train(x, np.eye(10, dtype=np.float32)[y])
+    return lambda images: model.predict(images).argmax(1)
+
+
+PEERS = {"NumPy and RidgeClassifier": _numpy, "hpelm": _hpelm}
+
+
+def measure() -> dict[str, list[Run]]:
+    libraries = ["Layerwise", *(name for name in PEERS if name != "hpelm" or find_spec("hpelm"))]
+    rounds = [[run_side(elm, library=name) for name in libraries] for _ in range(REPEATS)]
+    return {name: [each[index] for each in rounds] for index, name in enumerate(libraries)}
+
+
+def present(runs: dict[str, list[Run]]) -> str:
+    ours = runs["Layerwise"]
+    rows = [
+        [name, *summary(some), ratio(some, ours), ratio(some, ours, "peak_gib")]
+        for name, some in runs.items()
+    ]
+    return table(["Library", *SUMMARY, "Time over ours", "Memory over ours"], rows)

@@ -1,0 +1,59 @@
+"""One side of a comparison, run in a process of its own so that its peak memory is its own."""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+Run = dict[str, Any]
+"""At least `seconds` and `test_accuracy`."""
+
+
+def run_side(side: Callable[..., Run], **arguments: Any) -> Run:
+    print(side.__name__, arguments, end=" ", file=sys.stderr, flush=True)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        run = process.submit(_with_peak, side, arguments).result()
+    print(
+        f"{run['test_accuracy'] or run['validation_accuracy']:.2%} in {run['seconds']:.0f} s", file=sys.stderr
+    )
+    return run
+
+
+def _with_peak(side: Callable[..., Run], arguments: dict[str, Any]) -> Run:
+    run = side(**arguments)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return run | {"peak_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30}
+
+
+def spread(values: Sequence[float], form: str) -> str:
+    """The mean, and the range if there are several."""
+    ends = f" ({min(values):{form}} to {max(values):{form}})" if len(values) > 1 else ""
+    return f"{statistics.mean(values):{form}}{ends}"
+
+
+def ratio(first: Sequence[Run], second: Sequence[Run], key: str = "seconds") -> str:
+    return spread([a[key] / b[key] for a, b in zip(first, second, strict=True)], ".2f")
+
+
+def points(first: Sequence[Run], second: Sequence[Run], key: str = "test_accuracy") -> str:
+    return spread([100 * (a[key] - b[key]) for a, b in zip(first, second, strict=False)], "+.1f")
+
+
+def summary(runs: Sequence[Run]) -> list[str]:
+    """Under `SUMMARY`'s headings."""
+    return [
+        str(len(runs)),
+        spread([100 * run["test_accuracy"] for run in runs], ".2f"),
+        spread([run["seconds"] for run in runs], ".1f" if runs[0]["seconds"] < 20 else ".0f"),
+        f"{max(run['peak_gib'] for run in runs):.1f}",
+    ]
+
+
+SUMMARY = ["Runs", "Test accuracy (%)", "Seconds", "Peak GiB"]
+
+
+def table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows]) + "\n"

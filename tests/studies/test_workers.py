@@ -1,0 +1,93 @@
+"""Two `torchrun` workers on loopback against one process."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import layerwise
+from layerwise import Moments
+from studies.results import read_results
+
+MERGE = """
+import torch
+from layerwise import Moments, solve
+from layerwise.team import torchrun_team
+
+with torchrun_team(torch.device("cpu")) as team:
+    merged = []
+    for shards in torch.load("shards.pt"):
+        moments = team.merge(Moments().update(*shards[team.rank]))
+        merged.append((moments.samples, moments.covariance(), solve(moments, [0.1])[0].weight))
+    torch.save(merged, f"merged-{team.rank}.pt")
+"""
+
+
+@pytest.fixture
+def torchrun(free_port):
+    def run(*words):
+        launcher = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port}"]
+        arguments = [sys.executable, "-m", "torch.distributed.run", *launcher, *map(str, words)]
+        ran = subprocess.run(arguments, capture_output=True, text=True, timeout=240)
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout
+
+    return run
+
+
+def test_unequal_shards_with_different_means_merge_to_one_pass(torchrun):
+    source = torch.Generator().manual_seed(0)
+    features, targets = torch.randn(500, 20, generator=source), torch.randn(500, 3, generator=source)
+    features[70:] += 5
+    cases = [[(features[rows], targets[rows]) for rows in (slice(end), slice(end, None))] for end in (70, 0)]
+    torch.save(cases, "shards.pt")
+    Path("merge.py").write_text(MERGE)
+    torchrun("merge.py")
+    whole = Moments().update(features, targets)
+    for samples, covariance, weight in (each for rank in "01" for each in torch.load(f"merged-{rank}.pt")):
+        assert samples == 500
+        torch.testing.assert_close(covariance, whole.covariance(), atol=1e-5, rtol=0)
+        torch.testing.assert_close(weight, layerwise.solve(whole, [0.1])[0].weight, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("rule", ["obv", "patches", "local"])
+def test_two_workers_fit_the_network_that_one_process_does(command, torchrun, rule):
+    Path("short.toml").write_text("descent = {epochs = 1}")
+    arguments = (
+        "fit",
+        "--rule",
+        rule,
+        "--widths",
+        "6,8",
+        "--train-size",
+        700,
+        "--config",
+        "short.toml",
+        "--json",
+    )
+    alone = json.loads(command(*arguments, "--out", "one").out)
+    shared = json.loads(torchrun("-m", "studies", *arguments, "--out", "two"))
+    assert shared["test_accuracy"] == pytest.approx(alone["test_accuracy"], abs=0.002)
+
+
+def test_two_workers_probe_as_one_process_does(command, torchrun):
+    arguments = "probe", "layerwise:LeNet5", "--train-size", 300, "--test-size", 300, "--json"
+    alone = json.loads(command(*arguments, "--out", "one").out)["cuts"]
+    shared = json.loads(torchrun("-m", "studies", *arguments, "--out", "two"))["cuts"]
+    assert [cut["test_accuracy"] for cut in shared] == pytest.approx(
+        [c["test_accuracy"] for c in alone], abs=0.004
+    )
+
+
+def test_a_study_shares_out_its_trials(torchrun, npz):
+    example = Path(__file__).parents[2] / "examples" / "own_ideas.py"
+    arguments = "study", "pca-against-obv", "--plugin", example, "--data", npz, "--seeds", 2
+    printed = torchrun("-m", "studies", *arguments, "--out", "two")
+    results = read_results(Path("two"))
+    assert printed.count("Report:") == 1
+    assert [(t.arm, t.seed, t.status) for t in results.trials] == [
+        (arm, seed, "done") for seed in (0, 1) for arm in ("obv", "pca")
+    ]
