@@ -13,7 +13,7 @@ from benchmarks.random_patches import random_patches
 from benchmarks.side import SUMMARY, Run, points, ratio, run_side, summary, table
 
 SMALL, LARGE = (32, 64, 128), (48, 96, 192)
-LOCAL: dict[str, Any] = {"rule": "local", "descent": {"epochs": 3, "flip": True, "shift": 2}}
+LOCAL: dict[str, Any] = {"rule": "local", "descent": {"epochs": 2, "flip": True}}
 PATCH_FILTERS = 512
 NARROW: dict[str, Any] = {"widths": (40, 48, 96), "grids": (4, 3, 3), "block_images": 8000}
 PAIRS = {
@@ -21,7 +21,7 @@ PAIRS = {
     "5,000 images": ("obv, 5,000 images", "backprop, 5,000 images"),
     "obv at about 1 minute": ("obv, fast", "backprop, 60 s"),
     "obv at about 5 minutes": ("obv, balanced", "backprop, 300 s"),
-    "local at about 5 minutes": ("local, 3 epochs", "backprop, 300 s"),
+    "local at about 5 minutes": ("local, 2 epochs", "backprop, 300 s"),
     "narrow obv against random patches": ("obv, narrow", "patches, one layer"),
     "fast obv against random patches": ("obv, fast", "patches, one layer"),
 }
@@ -47,7 +47,7 @@ def measure() -> dict[str, list[Run]]:
     for preset in ("balanced", "best"):
         runs[f"obv, {preset}"] = [preset_run(preset, "cifar10", seed) for seed in range(SEEDS[preset])]
     add("backprop, 300 s", run_side(backprop_cnn, seconds=300, widths=LARGE, seed=0))
-    add("local, 3 epochs", run_side(layerwise_fit, data="cifar10", seed=0, **LOCAL))
+    add("local, 2 epochs", run_side(layerwise_fit, data="cifar10", seed=0, **LOCAL))
     add("patches, one layer", run_side(random_patches, filters=PATCH_FILTERS, seed=0))
     add("obv, narrow", run_side(layerwise_fit, data="cifar10", seed=0, **NARROW))
     return runs

@@ -78,7 +78,8 @@ class _Convolution(nn.Module):
         kernels = self.weight.new_zeros(len(self.bias) * self.inputs, 5, 5).index_copy(
             0, self.links, self.weight
         )
-        return squash(F.conv2d(maps, kernels.view(-1, self.inputs, 5, 5), self.bias))
+        kernels = kernels.view(-1, self.inputs, 5, 5).to(memory_format=torch.channels_last)
+        return squash(F.conv2d(maps, kernels, self.bias))
 
     def connections(self, output: Tensor) -> int:
         return output[0, 0].numel() * (self.weight.numel() + len(self.bias))

@@ -38,9 +38,9 @@ class Preset:
 
 
 PRESETS: dict[PresetName, Preset] = {
-    "fast": Preset((64, 96, 192, 128), (2, 2, 2, 1), (4, 3, 2, 2), 12_000, 200, 2, 1),
-    "balanced": Preset((96, 160, 320, 256), (2, 2, 2, 1), (4, 3, 2, 2), 20_000, 320, 4, 2),
-    "best": Preset((160, 256, 512, 384), (2, 2, 2, 1), (4, 3, 2, 2), 30_000, 400, 4, 4),
+    "fast": Preset((64, 64, 160, 192), (2, 2, 2, 1), (4, 4, 3, 2), 12_000, 200, 2, 1),
+    "balanced": Preset((96, 112, 224, 256), (2, 2, 2, 1), (5, 4, 3, 2), 24_000, 320, 4, 2),
+    "best": Preset((128, 176, 320, 320), (2, 2, 2, 1), (4, 4, 3, 2), 30_000, 400, 6, 4),
 }
 # A larger image is strided down to about this side by the first block.
 WORKING_SIDE = 32
@@ -49,7 +49,7 @@ WORKING_SIDE = 32
 class Descent(Settings):
     """Gradient training, for `local`, `backprop` and LeNet-5: AdamW on a one-cycle schedule."""
 
-    epochs: PositiveInt = 6
+    epochs: PositiveInt = 3
     batch_size: Annotated[int, Field(ge=2)] = 64
     learning_rate: PositiveFloat = 0.03
     weight_decay: NonNegativeFloat = 0.02

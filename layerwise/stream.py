@@ -16,7 +16,7 @@ Step = Callable[[Tensor], Tensor]
 # Workers are dealt images in turn, this many at a time, so that any leading sample is shared evenly.
 HAND = 64
 # Pixels a batch: a batch's activations then stay in the processor's cache.
-BATCH_PIXELS = 2**15
+BATCH_PIXELS = 2**14
 
 
 def batch_size(images: Images) -> int:

@@ -30,6 +30,10 @@ def right_when_damaged(record: Record) -> np.ndarray:
     return np.mean([unpack(bits) for levels in record["damaged"].values() for bits in levels[1:]], axis=0)
 
 
+def _lowered(sentence: str) -> str:
+    return sentence if sentence.startswith("Gauss") else sentence[:1].lower() + sentence[1:]
+
+
 def damage_figure(
     outcomes: Outcomes, arms: Sequence[str], kinds: Mapping[str, Damage], levels: int
 ) -> Figure:
@@ -49,6 +53,6 @@ def damage_figure(
         return Lines(title=kind.capitalize(), x_label="Severity (0 to 1)", y_label=ACCURACY, series=lines)
 
     meanings = " ".join(
-        f"{name.capitalize()}: {(inspect.getdoc(how) or '').lower()}" for name, how in kinds.items()
+        f"{name.capitalize()}: {_lowered(inspect.getdoc(how) or '')}" for name, how in kinds.items()
     )
     return Figure(name="damage", caption=f"{meanings} {BANDS}", panels=list(map(panel, kinds)))

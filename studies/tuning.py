@@ -11,10 +11,8 @@ from layerwise.rule import RULES
 from studies.findings import counted
 from studies.study import StudySettings
 
-SMALL_NETWORK = Plan(widths=(16, 32, 64), views=1, directions=128, penalties=(0.003, 0.03, 0.3)).but(
-    descent={"epochs": 3}
-)
-FULL_NETWORK = Plan(widths=(32, 64, 128), views=1, penalties=(0.003, 0.03, 0.3, 3))
+SMALL_NETWORK = Plan(widths=(16, 32, 64), views=1, directions=128, penalties=(0.003, 0.03, 0.3))
+FULL_NETWORK = Plan(widths=(32, 64, 128), views=1, penalties=(0.003, 0.03, 0.3, 3)).but(descent={"epochs": 6})
 
 
 class TunedSettings(StudySettings):

@@ -41,8 +41,8 @@ FULL_C3, STAGES = "full C3", "stage by stage"
 
 class LeNetSettings(StudySettings):
     seeds: Seeds = 3
-    descent: Descent = Descent(epochs=6)
-    learning_rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.005, 0.015)
+    descent: Descent = Descent(epochs=12, batch_size=48)
+    learning_rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.005,)
     trained_centres_rate: PositiveFloat = 0.04
     severities: PositiveInt = 3
 
@@ -119,6 +119,7 @@ class LeNet(Study[LeNetSettings]):
         of_model = partial(penalties, model)
         record = scored(score(model, plain.validation).accuracy, score(model, plain.test))
         record |= {"learning_rate": rate, "parameters": sum(p.numel() for p in model.parameters())}
+        record["training_accuracy"] = score(model, plain.train[: len(plain.test)]).accuracy
         if trial.arm in (LENET, DENSE, LENET_PERMUTED, DENSE_PERMUTED):
             record |= score_damaged(
                 lambda images: of_model(images).argmin(1), plain.test, WARPS, settings.severities
@@ -164,7 +165,7 @@ class LeNet(Study[LeNetSettings]):
             terms=(
                 "LeNet-5 ends in 84 units, and picks the class whose fixed centre is nearest to them. MSE"
                 " pulls them to the right centre; MAP also pushes them from the others. No network here saw"
-                " warped images in training."
+                f" warped images in training, which lasted {self.settings.descent.epochs} epochs."
             ),
             claims=[warped],
             figure=damage,
@@ -173,7 +174,9 @@ class LeNet(Study[LeNetSettings]):
                 (
                     f"Each network had {self.settings.descent.epochs} epochs of AdamW, and validation chose"
                     f" among {counted(len(self.settings.learning_rates), 'learning rate')}. Longer training"
-                    " could change the order of the arms."
+                    " could change the order of the arms: on its own training images LeNet-5 scores"
+                    f" {outcomes.mean(LENET, 'training_accuracy'):.1%}, and the {DENSE} network"
+                    f" {outcomes.mean(DENSE, 'training_accuracy'):.1%}."
                 ),
                 "Images are made grey, and 28×28 unless they are 32×32.",
                 "The picture centres show the digits 0 to 9, which mean nothing for other classes.",
