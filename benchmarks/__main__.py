@@ -28,7 +28,7 @@ def main(
     for name in jobs or JOBS:
         if not (path := out / f"{name}.json").is_file():
             machine = Provenance.here(f"python -m benchmarks {name}", 0).model_dump(exclude={"seconds"})
-            path.write_text(json.dumps({**machine, "runs": JOBS[name].measure()}, indent=1))
+            path.write_text(json.dumps({**machine, "runs": JOBS[name].measure(out / ".runs")}, indent=1))
     page = (
         "# Benchmark results\n\nWritten by `make bench`. A figure in brackets is the range over the runs.\n"
     )

@@ -1,5 +1,6 @@
 """What each ingredient is worth: 10,000 CIFAR-10 images, scored on 5,000 validation images."""
 
+from pathlib import Path
 from typing import Any
 
 from benchmarks.fits import layerwise_fit
@@ -18,7 +19,7 @@ CHANGES: dict[str, dict[str, Any]] = {
 }
 
 
-def measure() -> dict[str, list[Run]]:
+def measure(work: Path) -> dict[str, list[Run]]:
     return {
         name: [
             run_side(

@@ -4,6 +4,7 @@ import contextlib
 import io
 import time
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def _hpelm(x: np.ndarray, y: np.ndarray) -> Any:
 PEERS = {"NumPy and RidgeClassifier": _numpy, "hpelm": _hpelm}
 
 
-def measure() -> dict[str, list[Run]]:
+def measure(work: Path) -> dict[str, list[Run]]:
     libraries = ["Layerwise", *(name for name in PEERS if name != "hpelm" or find_spec("hpelm"))]
     rounds = [[run_side(elm, library=name) for name in libraries] for _ in range(REPEATS)]
     return {name: [each[index] for each in rounds] for index, name in enumerate(libraries)}

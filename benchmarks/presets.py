@@ -1,23 +1,26 @@
 """Each preset on all of MNIST, Fashion-MNIST and CIFAR-10, from loading to the fused readout."""
 
-from functools import cache
+import json
+from pathlib import Path
 
 from benchmarks.fits import layerwise_fit
 from benchmarks.side import SUMMARY, Run, run_side, spread, summary, table
+from layerwise.files import write_atomically
 
 SEEDS = {"fast": 3, "balanced": 3, "best": 1}
 DATA = ("cifar10", "mnist", "fashion-mnist")
 
 
-@cache
-def preset_run(preset: str, data: str, seed: int) -> Run:
-    """Cached, since the race needs the same runs."""
-    return run_side(layerwise_fit, data=data, preset=preset, seed=seed)
+def preset_run(work: Path, preset: str, data: str, seed: int) -> Run:
+    """Kept in `work`, since these take an hour in all and the race needs some of them too."""
+    if not (path := work / f"{preset}-{data}-{seed}.json").is_file():
+        write_atomically(path, json.dumps(run_side(layerwise_fit, data=data, preset=preset, seed=seed)))
+    return json.loads(path.read_text())
 
 
-def measure() -> dict[str, list[Run]]:
+def measure(work: Path) -> dict[str, list[Run]]:
     return {
-        f"{preset}, {data}": [preset_run(preset, data, seed) for seed in range(seeds)]
+        f"{preset}, {data}": [preset_run(work, preset, data, seed) for seed in range(seeds)]
         for preset, seeds in SEEDS.items()
         for data in DATA
     }

@@ -3,6 +3,7 @@
 import tempfile
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ def _logistic(x: list[np.ndarray], y: list[np.ndarray]) -> float:
 PEERS = {"hooks and RidgeClassifierCV": _ridge, "hooks and LogisticRegression": _logistic}
 
 
-def measure() -> dict[str, list[Run]]:
+def measure(work: Path) -> dict[str, list[Run]]:
     with tempfile.TemporaryDirectory() as folder:
         data = layerwise.load_data("cifar10", **SIZES)
         layerwise.fit(data, widths=(32, 48, 64, 64), pools=(2, 2, 2, 1), views=1).save(folder)

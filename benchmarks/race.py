@@ -28,7 +28,7 @@ PAIRS = {
 COLOURS = {"obv": "#0072b2", "local": "#009e73", "backprop": "#444444", "patches": "#e69f00"}
 
 
-def measure() -> dict[str, list[Run]]:
+def measure(work: Path) -> dict[str, list[Run]]:
     runs: dict[str, list[Run]] = {}
 
     def add(name: str, run: Run) -> Run:
@@ -42,10 +42,10 @@ def measure() -> dict[str, list[Run]]:
                 f"backprop, {n:,} images",
                 run_side(backprop_cnn, seconds=ours["seconds"], widths=SMALL, seed=seed, train_size=n),
             )
-        add("obv, fast", preset_run("fast", "cifar10", seed))
+        add("obv, fast", preset_run(work, "fast", "cifar10", seed))
         add("backprop, 60 s", run_side(backprop_cnn, seconds=60, widths=SMALL, seed=seed))
     for preset in ("balanced", "best"):
-        runs[f"obv, {preset}"] = [preset_run(preset, "cifar10", seed) for seed in range(SEEDS[preset])]
+        runs[f"obv, {preset}"] = [preset_run(work, preset, "cifar10", seed) for seed in range(SEEDS[preset])]
     add("backprop, 300 s", run_side(backprop_cnn, seconds=300, widths=LARGE, seed=0))
     add("local, 2 epochs", run_side(layerwise_fit, data="cifar10", seed=0, **LOCAL))
     add("patches, one layer", run_side(random_patches, filters=PATCH_FILTERS, seed=0))

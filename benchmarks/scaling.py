@@ -58,7 +58,7 @@ def _write(folder: Path, n: int, k: int = 10) -> list[str]:
     return ["--data", str(folder)]
 
 
-def measure() -> dict[str, list[Run]]:
+def measure(work: Path) -> dict[str, list[Run]]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         runs = {
