@@ -13,7 +13,7 @@ from layerwise.data import Dataset
 from layerwise.errors import UserError
 from layerwise.files import read_document
 from layerwise.fitting import METHOD_VERSION
-from studies.findings import Findings
+from studies.findings import Findings, counted
 from studies.outcomes import Outcome
 
 RESULTS = "results.json"
@@ -62,7 +62,7 @@ class Provenance(BaseModel):
         versions = {name: version(name) for name in ("layerwise", "torch", "numpy", "scipy")}
         hardware = (
             f"{platform.system()} {platform.machine()} ({torch.backends.cpu.get_cpu_capability()}), "
-            f"{torch.get_num_threads()} threads, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+            f"{counted(torch.get_num_threads(), 'thread')}, {psutil.virtual_memory().total / 2**30:.0f} GiB"
         )
         versions |= {"method": str(METHOD_VERSION), "python": platform.python_version()}
         return cls(command=command, versions=versions, hardware=hardware, seconds=seconds)

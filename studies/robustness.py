@@ -12,6 +12,7 @@ from studies.degrade import Damage, damaged, severities
 from studies.findings import Figure, Lines
 from studies.measure import Record, pack, unpack
 from studies.outcomes import Outcomes, series
+from studies.verdicts import mid_sentence
 
 
 def score_damaged(
@@ -28,10 +29,6 @@ def score_damaged(
 def right_when_damaged(record: Record) -> np.ndarray:
     """For each image, the share of its damaged versions that were classified rightly."""
     return np.mean([unpack(bits) for levels in record["damaged"].values() for bits in levels[1:]], axis=0)
-
-
-def _lowered(sentence: str) -> str:
-    return sentence if sentence.startswith("Gauss") else sentence[:1].lower() + sentence[1:]
 
 
 def damage_figure(
@@ -53,6 +50,6 @@ def damage_figure(
         return Lines(title=kind.capitalize(), x_label="Severity (0 to 1)", y_label=ACCURACY, series=lines)
 
     meanings = " ".join(
-        f"{name.capitalize()}: {_lowered(inspect.getdoc(how) or '')}" for name, how in kinds.items()
+        f"{name.capitalize()}: {mid_sentence(inspect.getdoc(how) or '')}" for name, how in kinds.items()
     )
     return Figure(name="damage", caption=f"{meanings} {BANDS}", panels=list(map(panel, kinds)))

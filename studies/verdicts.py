@@ -28,9 +28,23 @@ def claim(
 
 
 def lead(made: Claim, supported: str, contradicted: str, equivalent: str, inconclusive: str) -> str:
-    """The words that suit the verdict."""
+    """The words that suit the verdict.
+
+    `inconclusive` leaves the claim open, so it does not suit an interval that lies wholly below the margin.
+    """
+    if (
+        made.verdict == "inconclusive"
+        and made.estimate.high is not None
+        and made.estimate.high <= made.margin
+    ):
+        return f"This run speaks against the claim that {mid_sentence(made.statement)}"
     words = {"supported": supported, "contradicted": contradicted, "equivalent": equivalent}
     return words.get(made.verdict, inconclusive)
+
+
+def mid_sentence(text: str) -> str:
+    """Without its capital, unless it starts with a name."""
+    return text if text.startswith(("OBV", "Gauss")) else text[:1].lower() + text[1:]
 
 
 def gap(estimate: Estimate) -> str:

@@ -135,7 +135,8 @@ class LossSpikes(Study[SpikeSettings]):
         losses = [each.loss_on(data.validation) for each in models]
         record = self._curve(list(epochs), losses)
         record["test_accuracy"] = Score.of(models[-1].scores(data.test.images), data.test.labels).accuracy
-        record["at_epoch_end"] = sum(ends[spike] for spike in record["spikes"])
+        # Momentum carries the last batch's step on, so the peak can come one evaluation late.
+        record["at_epoch_end"] = sum(ends[spike] or ends[spike - 1] for spike in record["spikes"])
         record["epoch_ends"] = sum(ends[settings.spike_window : -settings.spike_window])
         if arm == BASELINE:
             tallest = sorted(record["spikes"], key=lambda spike: -losses[spike])[: settings.probed_spikes]
@@ -235,7 +236,7 @@ class LossSpikes(Study[SpikeSettings]):
                     " tuned run."
                 ),
                 "Causes can act together, so the effects of the changes need not add up.",
-                "Other thresholds would count other spikes (`spike_ratio`, `spike_window`).",
+                "Other thresholds would count other spikes (the settings spike_ratio and spike_window).",
             ],
         )
 
@@ -245,6 +246,10 @@ class LossSpikes(Study[SpikeSettings]):
         def total(arm: str, key: str) -> int:
             return sum(record[key] for record in outcomes[arm])
 
+        def mean_peak(arm: str) -> str:
+            peaks = [record["losses"][spike] for record in outcomes[arm] for spike in record["spikes"]]
+            return f"{np.mean(peaks):.2f}" if peaks else "none"
+
         def across_seeds(arm: str, key: str, scale: int, digits: int) -> str:
             return over_seeds([scale * record[key] for record in outcomes[arm]]).text(digits)
 
@@ -253,6 +258,7 @@ class LossSpikes(Study[SpikeSettings]):
                 arm,
                 f"{sum(len(r['spikes']) for r in outcomes[arm])} of {total(arm, 'evaluations')}",
                 f"{total(arm, 'at_epoch_end')} of {total(arm, 'epoch_ends')}",
+                mean_peak(arm),
                 across_seeds(arm, "last_loss", 1, 2),
                 across_seeds(arm, "test_accuracy", 100, 1),
             ]
@@ -290,7 +296,8 @@ class LossSpikes(Study[SpikeSettings]):
                     columns=[
                         "Arm",
                         "Evaluations that spiked",
-                        "Epoch ends that spiked",
+                        "Epoch ends with a spike at or just after",
+                        "Mean loss at a spike",
                         "Last loss",
                         "Last test accuracy (%)",
                     ],
@@ -375,7 +382,10 @@ class LossSpikes(Study[SpikeSettings]):
             figures=[
                 Figure(
                     name="forward",
-                    caption="The readout's loss as images arrive.",
+                    caption=(
+                        "The readout's loss as images arrive. A broad hump can come where they are about as"
+                        " many as the features."
+                    ),
                     panels=[Lines(x_label="Epoch", y_label=LOSS, series=curves, y_log=True)],
                 )
             ],

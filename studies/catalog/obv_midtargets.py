@@ -162,8 +162,8 @@ class ObvMidtargets(Study[MidtargetSettings]):
             helps,
             "Yes.",
             "No.",
-            f"It makes no difference beyond {margin}.",
-            f"This run cannot tell whether it gains more than {margin}.",
+            f"OBV targets make no difference beyond {margin}.",
+            f"This run cannot tell whether OBV targets gain more than {margin}.",
         )
         builders = (
             self._controls,

@@ -106,18 +106,18 @@ class Truncation(Study[TruncationSettings]):
         )
         saved = 1 - outcomes.mean(rule, "flops", middle) / outcomes.mean(rule, "flops", -1)
         answer = (
-            f"Cut after block {middle + 1} of {len(names)}, the network scores"
-            f" {outcomes.accuracy(rule, middle).value:.1f}%, which is"
-            f" {gap(outcomes.between((rule, middle), (rule, -1)))} its last block, with {saved:.0%} less"
-            " arithmetic. "
-            + (f"Raw pixels give {outcomes.accuracy(RAW).value:.1f}%. " if RAW in outcomes else "")
-            + lead(
+            lead(
                 costs,
                 f"The cut costs more than {counted(margin, 'point')}.",
-                "The cut network is the better one.",
-                f"The cut costs less than {counted(margin, 'point')}.",
+                "Yes: the cut network is the better one.",
+                f"Yes: the cut costs less than {counted(margin, 'point')}.",
                 f"This run cannot tell whether the cut costs more than {counted(margin, 'point')}.",
             )
+            + f" Cut after block {middle + 1} of {len(names)}, the network scores"
+            f" {outcomes.accuracy(rule, middle).value:.1f}%, which is"
+            f" {gap(outcomes.between((rule, middle), (rule, -1)))} its last block, with {saved:.0%} less"
+            " arithmetic."
+            + (f" Raw pixels give {outcomes.accuracy(RAW).value:.1f}%." if RAW in outcomes else "")
         )
         builders = self._where_to_cut, self._against_backprop, self._population, self._budget
         return Findings(

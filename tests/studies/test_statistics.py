@@ -10,7 +10,7 @@ from studies.outcomes import Outcome, Outcomes
 from studies.population import Population
 from studies.spikes import find_spikes
 from studies.statistics import mcnemar, over_seeds, paired_points, paired_rates, rank_correlation
-from studies.verdicts import verdict
+from studies.verdicts import claim, lead, verdict
 
 
 def planted(accuracies, seeds=5, images=20_000):
@@ -38,6 +38,14 @@ def planted(accuracies, seeds=5, images=20_000):
 def test_planted_records_give_each_verdict(ours, images, expected):
     outcomes = planted({"ours": ours, "theirs": 0.8}, images=images)
     assert verdict(outcomes.contrast("ours", "theirs"), margin=1) == expected
+
+
+@pytest.mark.parametrize(
+    "high, words", [(2, "open"), (-0.3, "This run speaks against the claim that depth helps.")]
+)
+def test_the_wording_leaves_a_claim_open_only_if_the_interval_does(high, words):
+    made = claim("Depth helps.", "", Estimate(value=-1, low=-2, high=high), margin=0.5)
+    assert made.verdict == "inconclusive" and lead(made, "yes", "no", "same", "open") == words
 
 
 @pytest.mark.parametrize("low, high", [(0.2, 3), (-3, -0.2), (None, None)])
