@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -55,7 +56,7 @@ def assemble(name: str, found: Found) -> Dataset:
         role: numbered(*part, classes, f"the {role} split of {name}") for role, part in found.splits.items()
     }
     _check_alike(name, splits)
-    notes = list(found.notes)
+    notes = [*found.notes, *_doubtful_classes(found.splits[TRAIN][1])]
     pool, test = splits[TRAIN], splits.get(TEST)
     if test is None:
         # The same test images for every seed, so that runs can be compared image by image.
@@ -84,6 +85,24 @@ def numbered(images: Images, names: list[str], classes: tuple[str, ...], where: 
             "Check their spelling, add training images for them, or remove them."
         )
     return Split(images, torch.tensor([number[name] for name in names], dtype=torch.int64))
+
+
+def _doubtful_classes(names: list[str]) -> Iterator[str]:
+    """A slip in typing or a row of totals makes a class of its own. So may A and a, hence only a warning."""
+    counts = Counter(names)
+    spellings = defaultdict(list)
+    for name in counts:
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+    if alike := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
+        yield (
+            f"Warning: these count as different classes: {'; '.join(alike[:5])}. If they are one, spell them"
+            " alike."
+        )
+    if lone := [name for name, count in counts.items() if count == 1]:
+        yield (
+            f"Warning: these classes have one image each: {', '.join(map(repr, lone[:5]))}. Check that they"
+            " are classes."
+        )
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:

@@ -130,3 +130,13 @@ def test_cifar_batches_are_read_and_a_short_one_is_named(tmp_path):
     (tmp_path / "data_batch_1.bin").write_bytes(records[:-1])
     with pytest.raises(UserError, match=r"data_batch_1\.bin is cut short"):
         load_data(tmp_path)
+
+
+@pytest.mark.parametrize("stray", ["CAT", "cat.", "ｃａｔ", "Total"])
+def test_a_label_that_looks_like_a_slip_is_pointed_out(stripes, stray):
+    images, labels = stripes(k=2)
+    names = [("cat", "dog")[label] for label in labels]
+    assert not [note for note in load_data(images, names).notes if note.startswith("Warning")]
+    notes = " ".join(load_data(images, [*names[:-1], stray]).notes)
+    assert f"one image each: {stray!r}" in notes
+    assert (f"'cat' and {stray!r}" in notes) == (stray != "Total")
