@@ -35,12 +35,14 @@ def main(
     for name, job in JOBS.items():
         if (path := out / f"{name}.json").is_file():
             stored = json.loads(path.read_text())
-            page += f"\n## {name.capitalize()}\n\n{job.__doc__}\n\n{job.present(stored['runs'])}"
-            page += f"\n`{stored['command']}` on {stored['hardware']}.\n"
+            section = f"\n## {name.capitalize()}\n\n{job.__doc__}\n\n{job.present(stored['runs'])}"
+            section += f"\n`{stored['command']}` on {stored['hardware']}.\n"
+            print(section)
+            if job is not ablation:  # Its table stands in docs/method.md, beside the rule.
+                page += section
             if job is race:
                 race.draw(stored["runs"], out / "race.png")
     (out / "README.md").write_text(page, "utf-8")
-    print(page)
 
 
 if __name__ == "__main__":

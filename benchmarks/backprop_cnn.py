@@ -26,7 +26,8 @@ def backprop_cnn(
     data = layerwise.load_data("cifar10", train_size=train_size, seed=seed)
     train = data.train if train_size else data.pool
     torch.manual_seed(seed)
-    model = _network(train.images[:2000] / 255, widths).to(memory_format=torch.channels_last)
+    model = _network(train.images[:2000] / 255, widths)
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     free = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimiser = torch.optim.SGD(free, 0, momentum=0.9, nesterov=True, weight_decay=5e-4)
     altering, source = layerwise.Descent(shift=2, flip=True), torch.Generator().manual_seed(seed)

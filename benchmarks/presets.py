@@ -1,26 +1,19 @@
 """Each preset on all of MNIST, Fashion-MNIST and CIFAR-10, from loading to the fused readout."""
 
-import json
 from pathlib import Path
 
 from benchmarks.fits import layerwise_fit
-from benchmarks.side import SUMMARY, Run, run_side, spread, summary, table
-from layerwise.files import write_atomically
+from benchmarks.side import SUMMARY, Run, kept_side, spread, summary, table
 
 SEEDS = {"fast": 3, "balanced": 3, "best": 1}
 DATA = ("cifar10", "mnist", "fashion-mnist")
 
 
-def preset_run(work: Path, preset: str, data: str, seed: int) -> Run:
-    """Kept in `work`, since these take an hour in all and the race needs some of them too."""
-    if not (path := work / f"{preset}-{data}-{seed}.json").is_file():
-        write_atomically(path, json.dumps(run_side(layerwise_fit, data=data, preset=preset, seed=seed)))
-    return json.loads(path.read_text())
-
-
 def measure(work: Path) -> dict[str, list[Run]]:
     return {
-        f"{preset}, {data}": [preset_run(work, preset, data, seed) for seed in range(seeds)]
+        f"{preset}, {data}": [
+            kept_side(work, layerwise_fit, data=data, preset=preset, seed=seed) for seed in range(seeds)
+        ]
         for preset, seeds in SEEDS.items()
         for data in DATA
     }

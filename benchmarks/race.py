@@ -1,6 +1,8 @@
 """CIFAR-10 accuracy against wall time: `obv` and `local`, beside backprop and random patches."""
 
 import statistics
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +10,17 @@ from matplotlib.figure import Figure
 
 from benchmarks.backprop_cnn import backprop_cnn
 from benchmarks.fits import layerwise_fit
-from benchmarks.presets import SEEDS, preset_run
+from benchmarks.presets import SEEDS
 from benchmarks.random_patches import random_patches
-from benchmarks.side import SUMMARY, Run, points, ratio, run_side, summary, table
+from benchmarks.side import SUMMARY, Run, kept_side, points, ratio, summary, table
 
 SMALL, LARGE = (32, 64, 128), (48, 96, 192)
-LOCAL: dict[str, Any] = {"rule": "local", "descent": {"epochs": 2, "flip": True}}
+SHORT_LOCAL: dict[str, Any] = {"rule": "local", "descent": {"epochs": 2, "flip": True}}
+LONG_LOCAL: dict[str, Any] = {
+    "rule": "local",
+    "views": 6,
+    "descent": {"epochs": 10, "flip": True, "shift": 2},
+}
 PATCH_FILTERS = 512
 NARROW: dict[str, Any] = {"widths": (40, 48, 96), "grids": (4, 3, 3), "block_images": 8000}
 PAIRS = {
@@ -21,7 +28,7 @@ PAIRS = {
     "5,000 images": ("obv, 5,000 images", "backprop, 5,000 images"),
     "obv at about 1 minute": ("obv, fast", "backprop, 60 s"),
     "obv at about 5 minutes": ("obv, balanced", "backprop, 300 s"),
-    "local at about 5 minutes": ("local, 2 epochs", "backprop, 300 s"),
+    "local at about 5 minutes": ("local, 5 minutes", "backprop, 300 s"),
     "narrow obv against random patches": ("obv, narrow", "patches, one layer"),
     "fast obv against random patches": ("obv, fast", "patches, one layer"),
 }
@@ -31,25 +38,27 @@ COLOURS = {"obv": "#0072b2", "local": "#009e73", "backprop": "#444444", "patches
 def measure(work: Path) -> dict[str, list[Run]]:
     runs: dict[str, list[Run]] = {}
 
-    def add(name: str, run: Run) -> Run:
-        runs.setdefault(name, []).append(run)
-        return run
+    def add(name: str, side: Callable[..., Run], **arguments: Any) -> Run:
+        runs.setdefault(name, []).append(kept_side(work, side, **arguments))
+        return runs[name][-1]
 
+    ours = partial(add, side=layerwise_fit, data="cifar10")
+    backprop = partial(add, side=backprop_cnn, widths=SMALL)
     for seed in range(SEEDS["fast"]):
         for n in (1000, 5000):
-            ours = add(f"obv, {n:,} images", run_side(layerwise_fit, data="cifar10", seed=seed, train_size=n))
-            add(
-                f"backprop, {n:,} images",
-                run_side(backprop_cnn, seconds=ours["seconds"], widths=SMALL, seed=seed, train_size=n),
-            )
-        add("obv, fast", preset_run(work, "fast", "cifar10", seed))
-        add("backprop, 60 s", run_side(backprop_cnn, seconds=60, widths=SMALL, seed=seed))
+            seconds = ours(f"obv, {n:,} images", seed=seed, train_size=n)["seconds"]
+            backprop(f"backprop, {n:,} images", seconds=seconds, seed=seed, train_size=n)
+        ours("obv, fast", preset="fast", seed=seed)
+        backprop("backprop, 60 s", seconds=60, seed=seed)
+    backprop("backprop, 60 s, 15,000 images", seconds=60, seed=0, train_size=15_000)
+    add("patches, one layer", random_patches, filters=PATCH_FILTERS, seed=0)
+    ours("obv, narrow", seed=0, **NARROW)
+    backprop("backprop, 300 s", seconds=300, widths=LARGE, seed=0)
+    ours("local, 5 minutes", seed=0, **SHORT_LOCAL)
     for preset in ("balanced", "best"):
-        runs[f"obv, {preset}"] = [preset_run(work, preset, "cifar10", seed) for seed in range(SEEDS[preset])]
-    add("backprop, 300 s", run_side(backprop_cnn, seconds=300, widths=LARGE, seed=0))
-    add("local, 2 epochs", run_side(layerwise_fit, data="cifar10", seed=0, **LOCAL))
-    add("patches, one layer", run_side(random_patches, filters=PATCH_FILTERS, seed=0))
-    add("obv, narrow", run_side(layerwise_fit, data="cifar10", seed=0, **NARROW))
+        for seed in range(SEEDS[preset]):
+            ours(f"obv, {preset}", preset=preset, seed=seed)
+    ours("local, long", seed=0, **LONG_LOCAL)
     return runs
 
 

@@ -1,12 +1,17 @@
 """One side of a comparison, run in a process of its own so that its peak memory is its own."""
 
+import json
 import multiprocessing
 import resource
 import statistics
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
+
+from layerwise.files import write_atomically
+from layerwise.seeds import digest
 
 Run = dict[str, Any]
 """At least `seconds` and `test_accuracy`."""
@@ -20,6 +25,13 @@ def run_side(side: Callable[..., Run], **arguments: Any) -> Run:
         f"{run['test_accuracy'] or run['validation_accuracy']:.2%} in {run['seconds']:.0f} s", file=sys.stderr
     )
     return run
+
+
+def kept_side(work: Path, side: Callable[..., Run], **arguments: Any) -> Run:
+    """Stored in `work`, so that a job of an hour resumes, and two jobs share a long run."""
+    if not (path := work / f"{side.__name__}-{digest(sorted(arguments.items()))}.json").is_file():
+        write_atomically(path, json.dumps(run_side(side, **arguments)))
+    return json.loads(path.read_text())
 
 
 def _with_peak(side: Callable[..., Run], arguments: dict[str, Any]) -> Run:
