@@ -68,11 +68,14 @@ def outcome(job, folder):
 @pytest.mark.parametrize("stop, status", [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_stopped_run_resumes_to_the_same_result(command, start, jobs, job, place, stop, status):
     (gate := Path(f"wait-{place}")).touch()
-    process = start(*jobs[job], "--out", "run")
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    process = start(
+        *jobs[job], "--out", "run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
     held_at(gate, process)
     assert "another run is writing" in command(*jobs[job], "--out", "run", status=2).err
     process.send_signal(stop)
-    assert "Traceback" not in process.communicate()[1] and process.returncode == status
+    assert "Traceback" not in process.communicate(timeout=120)[1] and process.returncode == status
     gate.unlink()
     Path("calls").unlink()
     command(*jobs[job], "--out", "run")
