@@ -1,0 +1,96 @@
+"""A simulated accelerator: it computes on the CPU, and refuses what CUDA or MPS would refuse."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import layerwise
+import probes
+
+aten = torch.ops.aten
+DEVICE = torch.device("meta")
+ON_DEVICE = layerwise.Resources(device=DEVICE)
+INDEXING = (aten.index.Tensor, aten.index_put_.default, aten.index_put.default)
+
+
+class Remote(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, values):
+        assert values.dtype != torch.float64, "MPS has no float64"
+        layout = {"strides": values.stride(), "storage_offset": values.storage_offset()}
+        remote = cls._make_wrapper_subclass(cls, values.shape, dtype=values.dtype, device=DEVICE, **layout)
+        remote.values = values
+        return remote
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        raise AssertionError("a tensor was left on the device")
+
+
+class Accelerator(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.ran = set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        remote = any(isinstance(tensor, Remote) for tensor in tensors)
+        stays = kwargs["device"] == DEVICE if kwargs.get("device") else remote
+        if not remote and not stays:
+            return func(*args, **kwargs)
+        may_mix = func is aten.copy_.default or (func in INDEXING and isinstance(args[0], Remote))
+        if remote and not may_mix:
+            assert all(isinstance(t, Remote) or t.ndim == 0 for t in tensors), f"{func} mixes devices"
+        self.ran.add(func)
+        plain, named = tree_map_only(Remote, lambda tensor: tensor.values, (args, kwargs))
+        output = func(*plain, **named | ({"device": torch.device("cpu")} if "device" in named else {}))
+        if func is aten.copy_.default:
+            return args[0]
+        if not stays:
+            return output
+        return return_and_correct_aliasing(func, args, kwargs, tree_map_only(torch.Tensor, Remote, output))
+
+
+@pytest.fixture(scope="module")
+def few():
+    return layerwise.load_data("sample", train_size=200, validation_size=100, test_size=100)
+
+
+def test_the_simulation_refuses_mixed_devices_and_float64():
+    with Accelerator():
+        with pytest.raises(AssertionError, match="mixes devices"):
+            torch.ones(2).to(DEVICE) + torch.ones(2)
+        with pytest.raises(AssertionError, match="float64"):
+            torch.ones(2).to(DEVICE).double()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"rule": rule} for rule in ("obv", "random", "patches", "projection", "local", "backprop")),
+        {"rule": "local", "head": False, "descent": {"epochs": 1, "flip": True, "shift": 1}},
+        {"training_views": 2, "class_weight": "balanced", "grids": (1, 1)},
+    ],
+    ids=str,
+)
+def test_a_fit_on_a_device_agrees_with_the_cpu(few, tiny, settings):
+    plan = tiny.but(widths=(8, 8), **settings)
+    with Accelerator() as accelerator:
+        network = layerwise.fit(few, plan=plan, resources=ON_DEVICE)
+        scores = network.scores(few.test.images, resources=ON_DEVICE)["fused"]
+    assert aten.convolution.default in accelerator.ran
+    torch.testing.assert_close(scores, layerwise.fit(few, plan=plan)(few.test.images[:]), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("classifier", ["ridge", "knn", "logistic"])
+def test_a_probe_on_a_device_agrees_with_the_cpu(few, classifier):
+    model = torch.nn.Sequential(torch.nn.Conv2d(1, 4, 3, 2), torch.nn.ReLU(), torch.nn.Conv2d(4, 4, 3, 2))
+    expected = probes.probe(model, few, classifier=classifier)
+    with Accelerator() as accelerator:
+        found = probes.probe(model, few, classifier=classifier, resources=ON_DEVICE)
+    assert aten.convolution.default in accelerator.ran
+    assert [cut.test_accuracy for cut in found.cuts] == [cut.test_accuracy for cut in expected.cuts]
+    assert all(parameter.is_cpu for parameter in model.parameters())
