@@ -1,8 +1,9 @@
 """Looking inside someone's network, and leaving it as it was."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
 from itertools import chain
@@ -27,12 +28,14 @@ class _Enough(BaseException):
 
 @contextmanager
 def borrowed(model: nn.Module) -> Iterator[None]:
-    """Eval mode and no gradients. Afterwards each module's mode and buffers are as before."""
+    """Eval mode, no gradients and no compiling. Afterwards each module's mode and buffers are as before."""
     modes = {module: module.training for module in model.modules()}
     buffers = [(m, name, b, b.clone()) for m in modes for name, b in m.named_buffers(recurse=False)]
+    # Compiled code ignores new hooks. Nothing is compiled until the compiler is imported, which is slow.
+    may_be_compiled = "torch._dynamo" in sys.modules
     try:
         model.eval()
-        with torch.no_grad():
+        with torch.no_grad(), torch.compiler.set_stance("force_eager") if may_be_compiled else nullcontext():
             yield
     finally:
         for module, training in modes.items():

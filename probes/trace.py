@@ -46,6 +46,11 @@ class _Ledger(TorchDispatchMode):
         # Held so that no address is used twice.
         self.values = [inputs]
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise torch imports its compiler on first use, which takes as long as a small probe."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         self.step += 1

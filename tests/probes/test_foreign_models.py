@@ -193,3 +193,16 @@ def test_a_truncated_model_stands_alone_and_exports(data, make):
         None, {"images": (data.test.images / 255).numpy()}
     )
     torch.testing.assert_close(torch.from_numpy(scores), small(data.test.images), atol=1e-2, rtol=0)
+
+
+def test_a_compiled_model_that_has_already_run_probes_like_the_plain_one():
+    data = layerwise.load_data("sample", train_size=100, test_size=50)
+    plain = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 3), nn.ReLU()).eval()
+    compiled = torch.compile(plain, backend="eager")
+    with torch.no_grad():
+        compiled(torch.rand(3, 1, 28, 28))
+    expected, found = (
+        [(cut.flops, cut.test_accuracy) for cut in probes.probe(model, data).cuts]
+        for model in (plain, compiled)
+    )
+    assert found == expected
