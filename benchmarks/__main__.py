@@ -35,7 +35,8 @@ def main(
     for name, job in JOBS.items():
         if (path := out / f"{name}.json").is_file():
             stored = json.loads(path.read_text())
-            section = f"\n## {name.capitalize()}\n\n{job.__doc__}\n\n{job.present(stored['runs'])}"
+            title = name.upper() if job is elm else name.capitalize()
+            section = f"\n## {title}\n\n{job.__doc__}\n\n{job.present(stored['runs'])}"
             section += f"\n`{stored['command']}` on {stored['hardware']}.\n"
             print(section)
             if job is not ablation:  # Its table stands in docs/method.md, beside the rule.

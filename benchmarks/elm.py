@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from sklearn.linear_model import RidgeClassifier
 
 import layerwise
@@ -23,10 +24,11 @@ def elm(library: str) -> Run:
     )
     estimator = layerwise.ELMClassifier(NODES, standardize=False)
     del data
-    started = time.perf_counter()
+    resting, started = psutil.Process().memory_info().rss / 2**30, time.perf_counter()
     predict = estimator.fit(x, y).predict if library == "Layerwise" else PEERS[library](x, y)
     return {
         "seconds": time.perf_counter() - started,
+        "resting_gib": resting,
         "test_accuracy": float((predict(x_test) == y_test).mean()),
     }
 
@@ -57,9 +59,17 @@ def measure(work: Path) -> dict[str, list[Run]]:
 
 
 def present(runs: dict[str, list[Run]]) -> str:
+    runs = {
+        name: [run | {"added_gib": run["peak_gib"] - run["resting_gib"]} for run in some]
+        for name, some in runs.items()
+    }
     ours = runs["Layerwise"]
     rows = [
-        [name, *summary(some), ratio(some, ours), ratio(some, ours, "peak_gib")]
+        [name, *summary(some), *(ratio(some, ours, key) for key in ("seconds", "peak_gib", "added_gib"))]
         for name, some in runs.items()
     ]
-    return table(["Library", *SUMMARY, "Time over ours", "Memory over ours"], rows)
+    return table(
+        ["Library", *SUMMARY, "Time over ours", "Peak over ours", "Added memory over ours"], rows
+    ) + (
+        "\nAdded memory is the peak less what the process held before fitting: its imports and the images.\n"
+    )

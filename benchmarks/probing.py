@@ -1,4 +1,4 @@
-"""Probes at a CNN's four cuts with λ chosen, on 5,000 CIFAR-10 images, forward passes included."""
+"""Probes of a CNN's input and four cuts with λ chosen, on 5,000 CIFAR-10 images, forward passes included."""
 
 import tempfile
 import time
@@ -25,7 +25,7 @@ def probe(library: str, folder: str) -> Run:
     data, model = layerwise.load_data("cifar10", **SIZES), layerwise.load(folder)
     started = time.perf_counter()
     if library == "Layerwise":
-        cuts = [cut.test_accuracy for cut in probes.probe(model, data, control=False).cuts[1:]]
+        cuts = [cut.test_accuracy for cut in probes.probe(model, data, control=False).cuts]
     else:
         labels = [split.labels.numpy() for split in (data.train, data.validation, data.test)]
         cuts = [PEERS[library](features, labels) for features in _hooked(model, data)]
@@ -35,13 +35,14 @@ def probe(library: str, folder: str) -> Run:
 @torch.no_grad()
 def _hooked(model: layerwise.Network, data: layerwise.Dataset) -> list[list[np.ndarray]]:
     """By cut and then by split: the standardised features that `probes.probe` would see."""
-    taken: list[list[torch.Tensor]] = [[] for _ in model.blocks]
-    for block, store in zip(model.blocks, taken, strict=True):
+    taken: list[list[torch.Tensor]] = [[] for _ in range(1 + len(model.blocks))]
+    for block, store in zip(model.blocks, taken[1:], strict=True):
         block.register_forward_hook(
             lambda _, __, out, store=store: store.append(F.adaptive_avg_pool2d(out, 4).flatten(1))
         )
     for split in (data.train, data.validation, data.test):
         for images in split.images.split(64):
+            taken[0].append(images.flatten(1) / 255)
             model(images)
     cuts = [
         np.split(torch.cat(store).numpy(), np.cumsum([len(data.train), len(data.validation)]))

@@ -32,6 +32,7 @@ PAIRS = {
     "narrow obv against random patches": ("obv, narrow", "patches, one layer"),
     "fast obv against random patches": ("obv, fast", "patches, one layer"),
 }
+TICKS = (30, 60, 120, 300, 600, 1200)
 COLOURS = {"obv": "#0072b2", "local": "#009e73", "backprop": "#444444", "patches": "#e69f00"}
 
 
@@ -88,7 +89,7 @@ def draw(runs: dict[str, list[Run]], path: Path) -> None:
             *zip(*means, strict=True), "o-", color=colour, label=rule + " (reference)" * (rule == "backprop")
         )
     axes.set(xscale="log", xlabel="Wall time from loading (s)", ylabel="CIFAR-10 test accuracy (%)")
-    axes.set_xticks([30, 60, 120, 300, 600], ["30", "60", "120", "300", "600"])
+    axes.set_xticks(TICKS, map(str, TICKS))
     axes.minorticks_off()
     axes.grid(alpha=0.3)
     axes.legend(frameon=False)
