@@ -96,11 +96,12 @@ class Moments:
     """Everything that a ridge solve needs to know of n samples, in memory that does not grow with n.
 
     Products run in the features' own precision and are summed in float64. While there are fewer
-    samples than features the rows are smaller than their d × d product, so they are held as they are.
+    samples than features the rows are smaller than their d × d product, so they are held as they are,
+    unless `expected` says that enough are coming.
     """
 
-    def __init__(self, name: str = "the features") -> None:
-        self.name = name
+    def __init__(self, name: str = "the features", expected: int = 0) -> None:
+        self.name, self.expected = name, expected
         self.samples = 0
         self._held: list[Rows] = []
         self._waiting = 0
@@ -175,7 +176,8 @@ class Moments:
         self._held.append(rows)
         self.samples += len(rows.features)
         self._waiting += len(rows.features)
-        if self._waiting >= CHUNK and (self._sums or self.samples >= rows.features.shape[1]):
+        outnumber_features = max(self.samples, self.expected) >= rows.features.shape[1]
+        if self._waiting >= CHUNK and (self._sums or outnumber_features):
             self._fold()
 
     def _fold(self) -> None:

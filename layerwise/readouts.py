@@ -35,7 +35,7 @@ class Classes:
         return targets.sub_(self.weights @ targets / len(targets))
 
     def moments(self, features: Batches, name: str, team: Team) -> Moments:
-        moments = Moments(name)
+        moments = Moments(name, expected=len(self.labels))
         for rows, batch in features:
             moments.update(batch, one_hot(self.labels[rows], self.k), self.weights[rows])
         return team.merge(moments)

@@ -137,3 +137,12 @@ def test_leave_one_out_equals_refitting_without_each_sample():
     ]
     errors = leave_one_out(Rows(features, targets, torch.ones(25, dtype=torch.float64)), [0.2])
     assert float(errors[0]) == pytest.approx(np.square(misses).sum() / 25)
+
+
+def test_moments_that_expect_enough_samples_hold_no_rows_and_sum_the_same(monkeypatch):
+    monkeypatch.setattr("layerwise.moments.CHUNK", 8)
+    features = torch.randn(20, 30, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    waiting, summing = Moments().update(features), Moments(expected=30).update(features)
+    assert waiting.rows() is not None
+    assert summing.rows() is None
+    torch.testing.assert_close(summing.covariance(), features.T.cov(correction=0))
