@@ -40,7 +40,7 @@ class Preset:
 PRESETS: dict[PresetName, Preset] = {
     "fast": Preset((64, 64, 160, 192), (2, 2, 2, 1), (4, 4, 3, 2), 12_000, 200, 2, 1),
     "balanced": Preset((96, 112, 224, 256), (2, 2, 2, 1), (5, 4, 3, 2), 24_000, 320, 4, 2),
-    "best": Preset((144, 208, 416, 608), (2, 2, 2, 1), (3, 3, 3, 2), 30_000, 400, 6, 4),
+    "best": Preset((144, 208, 416, 608), (2, 2, 2, 1), (3, 3, 3, 2), 24_000, 400, 6, 4),
 }
 # A larger image is strided down to about this side by the first block.
 WORKING_SIDE = 32
