@@ -16,11 +16,6 @@ from benchmarks.side import SUMMARY, Run, kept_side, points, ratio, summary, tab
 
 SMALL, LARGE = (32, 64, 128), (48, 96, 192)
 SHORT_LOCAL: dict[str, Any] = {"rule": "local", "descent": {"epochs": 2, "flip": True}}
-LONG_LOCAL: dict[str, Any] = {
-    "rule": "local",
-    "views": 6,
-    "descent": {"epochs": 10, "flip": True, "shift": 2},
-}
 PATCH_FILTERS = 512
 NARROW: dict[str, Any] = {"widths": (40, 48, 96), "grids": (4, 3, 3), "block_images": 8000}
 PAIRS = {
@@ -59,7 +54,6 @@ def measure(work: Path) -> dict[str, list[Run]]:
     for preset in ("balanced", "best"):
         for seed in range(SEEDS[preset]):
             ours(f"obv, {preset}", preset=preset, seed=seed)
-    ours("local, long", seed=0, **LONG_LOCAL)
     return runs
 
 
