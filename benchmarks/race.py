@@ -15,7 +15,7 @@ from benchmarks.random_patches import random_patches
 from benchmarks.side import SUMMARY, Run, kept_side, points, ratio, summary, table
 
 SMALL, LARGE = (32, 64, 128), (48, 96, 192)
-SHORT_LOCAL: dict[str, Any] = {"rule": "local", "descent": {"epochs": 2, "flip": True}}
+LOCAL: dict[str, Any] = {"rule": "local", "descent": {"epochs": 2, "flip": True}}
 PATCH_FILTERS = 512
 NARROW: dict[str, Any] = {"widths": (40, 48, 96), "grids": (4, 3, 3), "block_images": 8000}
 PAIRS = {
@@ -50,7 +50,7 @@ def measure(work: Path) -> dict[str, list[Run]]:
     add("patches, one layer", random_patches, filters=PATCH_FILTERS, seed=0)
     ours("obv, narrow", seed=0, **NARROW)
     backprop("backprop, 300 s", seconds=300, widths=LARGE, seed=0)
-    ours("local, 5 minutes", seed=0, **SHORT_LOCAL)
+    ours("local, 5 minutes", seed=0, **LOCAL)
     for preset in ("balanced", "best"):
         for seed in range(SEEDS[preset]):
             ours(f"obv, {preset}", preset=preset, seed=seed)
