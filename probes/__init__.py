@@ -4,8 +4,8 @@ from probes.fields import receptive_field, top_patches
 from probes.fusion import fuse_subsets, shapley
 from probes.geometry import cka, cka_matrix, class_separation, effective_rank, first_right
 from probes.models import load_model, untrained
-from probes.probing import ProbePlan, probe
-from probes.result import ProbedCut, ProbeResult
+from probes.probing import ProbePlan, probe, probe_draws
+from probes.result import ProbedCut, ProbeResult, recommended_cut
 from probes.storage import load_truncated
 from probes.subject import Subject
 from probes.truncated import Truncated, latencies
@@ -26,7 +26,9 @@ __all__ = [
     "load_model",
     "load_truncated",
     "probe",
+    "probe_draws",
     "receptive_field",
+    "recommended_cut",
     "shapley",
     "top_patches",
     "untrained",

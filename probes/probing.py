@@ -22,6 +22,7 @@ from layerwise.settings import Settings
 from probes.classifiers import logistic, neighbours
 from probes.cuts import INPUT, Cut
 from probes.hooks import borrowed, moved
+from probes.passes import Kept, Passes
 from probes.pooling import MAX_FEATURES, Pool, Pooling, plan_pool
 from probes.prepare import Preprocess
 from probes.result import ProbedCut, ProbeResult
@@ -41,6 +42,7 @@ class ProbePlan(Settings):
     class_weight: ClassWeight = "none"
     control: bool = True
     tolerance: Annotated[float, Field(ge=0, le=1)] = 0.01
+    bfloat16: bool = False
 
 
 def probe(
@@ -61,92 +63,101 @@ def probe(
     `settings` change fields of `plan`, as in `probe(model, data, pooling="cls")`.
     The model is left as it was.
     """
-    started = time.perf_counter()
-    plan = (plan or ProbePlan()).but(**settings)
     data = load_data(data, seed=seed, memory=resources.memory)
-    subject = model if isinstance(model, Subject) else Subject.of(model, data.train.images, preprocess)
-    chosen = [subject.cuts[0], *subject.pick([cuts] if isinstance(cuts, str) else cuts)]
+    (result,) = probe_draws(
+        model if isinstance(model, Subject) else Subject.of(model, data.train.images, preprocess),
+        [data],
+        [cuts] if isinstance(cuts, str) else cuts,
+        keep_features=keep_features,
+        seed=seed,
+        plan=(plan or ProbePlan()).but(**settings),
+        resources=resources,
+        progress=progress,
+    )
+    return result
+
+
+def probe_draws(
+    subject: Subject,
+    draws: Sequence[Dataset],
+    cuts: Sequence[str] | None = None,
+    *,
+    keep_features: bool = False,
+    seed: int = 0,
+    plan: ProbePlan | None = None,
+    resources: Resources = ONE_CPU_PROCESS,
+    progress: Progress = silent,
+) -> list[ProbeResult]:
+    """As `probe`, for several draws of training and validation images. One pass over the test serves all.
+
+    `keep_features` applies to the first draw.
+    """
+    started, plan, first = time.perf_counter(), plan or ProbePlan(), draws[0]
+    if any(d.test is not first.test and d.test.fingerprint != first.test.fingerprint for d in draws):
+        raise UserError("the draws have different test images. Make each with `resplit` of one data set.")
+    chosen = [subject.cuts[0], *subject.pick(cuts)]
     pools = _pools(chosen, plan, seed)
     resources.spare_after(
-        _memory_needed(subject, pools, data, plan, keep_features),
+        _memory_needed(subject, pools, draws, plan, keep_features),
         f"probing {len(pools)} cuts this way",
         "Lower --train-size or --features, or name fewer --cuts.",
     )
-    passes = _Passes(subject, pools, data, resources, progress)
-    # The control's labels ride along as further targets, so it costs no second pass or factorisation.
-    labelings = [(data.train.labels, data.validation.labels)]
-    if plan.control:
-        labelings.append((_shuffled(data.train, seed), _shuffled(data.validation, seed)))
+    total = len(first.test) + sum(len(data.train) + len(data.validation) for data in draws)
+    passes = Passes(subject, pools, total, plan.bfloat16, resources, progress)
+    kept: list[Kept] = [{} for _ in draws]
     with (
         borrowed(subject.model),
         moved([subject.model, *pools.values()], resources.device),
         resources.full_precision(),
     ):
-        fitted = dict(_fit(passes, labelings, len(data.classes), plan, keep_features))
-        scores = {name: torch.zeros(len(labelings), len(data.test), len(data.classes)) for name in pools}
-        for rows, features in passes.over("test", keep_features):
-            for name, classifiers in fitted.items():
-                scores[name][:, rows] = torch.stack([classify(features[name]) for classify in classifiers])
-    probed = []
-    for cut in chosen:
-        readout = fitted[cut.name][0]
-        validation = Score.of(readout(passes.kept["validation"][cut.name]), data.validation.labels)
-        test, *control = (Score.of(each, data.test.labels) for each in resources.team.sum(scores[cut.name]))
-        probed.append(
-            ProbedCut(
-                name=cut.name,
-                validation_accuracy=validation.accuracy,
-                test_accuracy=test.accuracy,
-                test_interval=test.interval,
-                flops=cut.flops,
-                parameters=cut.parameters,
-                shape=cut.shape,
-                features=pools[cut.name].spec.features,
-                control_accuracy=control[0].accuracy if control else None,
-                validation=validation,
-                test=test,
-                pool=pools[cut.name],
-                readout=readout,
-            )
+        fitted = [
+            dict(_fit(passes, data, store, plan, seed, keep_features and store is kept[0]))
+            for data, store in zip(draws, kept, strict=True)
+        ]
+        shape = len(draws), 1 + plan.control, len(first.test), len(first.classes)
+        scores = {name: torch.zeros(shape) for name in pools}
+        for rows, features in passes.over(first, "test", kept[0] if keep_features else None):
+            for draw, by_cut in enumerate(fitted):
+                for name, classifiers in by_cut.items():
+                    scores[name][draw, :, rows] = torch.stack([each(features[name]) for each in classifiers])
+    scores = {name: resources.team.sum(partial_scores) for name, partial_scores in scores.items()}
+
+    def probed(cut: Cut, draw: int) -> ProbedCut:
+        readout, labels = fitted[draw][cut.name][0], draws[draw].validation.labels
+        validation = Score.of(readout(kept[draw]["validation"][cut.name]), labels)
+        test, *control = (Score.of(each, first.test.labels) for each in scores[cut.name][draw])
+        return ProbedCut(
+            name=cut.name,
+            validation_accuracy=validation.accuracy,
+            test_accuracy=test.accuracy,
+            test_interval=test.interval,
+            flops=cut.flops,
+            parameters=cut.parameters,
+            shape=cut.shape,
+            features=pools[cut.name].spec.features,
+            control_accuracy=control[0].accuracy if control else None,
+            validation=validation,
+            test=test,
+            pool=pools[cut.name],
+            readout=readout,
         )
-    kept = passes.kept if keep_features else {"validation": passes.kept["validation"]}
-    return ProbeResult(probed, data.classes, plan.tolerance, time.perf_counter() - started, subject, kept)
 
-
-class _Passes:
-    """Runs the model over a split, reports progress, and keeps the features when asked."""
-
-    def __init__(
-        self,
-        subject: Subject,
-        pools: dict[str, Pool],
-        data: Dataset,
-        resources: Resources,
-        progress: Progress,
-    ) -> None:
-        self.subject, self.pools, self.data, self.progress = subject, pools, data, progress
-        self.kept: dict[str, dict[str, Tensor]] = {}
-        self.resources, self.done = resources, 0
-
-    def over(self, split: str, keep: bool) -> Iterator[tuple[slice, dict[str, Tensor]]]:
-        images = getattr(self.data, split).images
-        total = len(self.data.train) + len(self.data.validation) + len(self.data.test)
-        if keep:
-            self.kept[split] = {n: torch.zeros(len(images), p.spec.features) for n, p in self.pools.items()}
-        for rows, features in self.subject.stream(images, self.pools, self.resources):
-            for name, store in self.kept.get(split, {}).items():
-                store[rows] = features[name]
-            self.progress(f"{split} images", self.done + rows.stop, total)
-            yield rows, features
-        self.done += len(images)
-        for store in self.kept.get(split, {}).values():
-            self.resources.team.sum(store)
+    by_draw = [[probed(cut, draw) for cut in chosen] for draw in range(len(draws))]
+    seconds = (time.perf_counter() - started) / len(draws)
+    return [
+        ProbeResult(found, first.classes, plan.tolerance, seconds, subject, store)
+        for found, store in zip(by_draw, kept, strict=True)
+    ]
 
 
 def _fit(
-    passes: _Passes, labelings: list[tuple[Tensor, Tensor]], k: int, plan: ProbePlan, keep: bool
+    passes: Passes, data: Dataset, kept: Kept, plan: ProbePlan, seed: int, keep: bool
 ) -> Iterator[tuple[str, list[Classifier]]]:
     """For each cut, a classifier for each labelling: fitted on train, chosen on validation."""
+    # The control's labels ride along as further targets, so it costs no second pass or factorisation.
+    k, labelings = len(data.classes), [(data.train.labels, data.validation.labels)]
+    if plan.control:
+        labelings.append((_shuffled(data.train, seed), _shuffled(data.validation, seed)))
 
     def targets(rows: slice = slice(None)) -> list[Tensor]:
         return [one_hot(labels[rows], k) for labels, _ in labelings]
@@ -155,25 +166,25 @@ def _fit(
     penalties = plan.penalties or PENALTIES.get(plan.classifier, ())
     is_ridge = plan.classifier == "ridge"
     moments = {name: Moments(f"cut {name!r}") for name in passes.pools if is_ridge}
-    for rows, features in passes.over("train", keep or not is_ridge):
+    for rows, features in passes.over(data, "train", kept if keep or not is_ridge else None):
         joined = torch.cat(targets(rows), 1)
         for name in moments:
             moments[name].update(features[name], joined, weights[rows])
-    for _ in passes.over("validation", keep=True):
+    for _ in passes.over(data, "validation", kept):
         pass
-    for name, held_out in passes.kept["validation"].items():
+    for name, held_out in kept["validation"].items():
         candidates: list[list[Any]]
         if is_ridge:
             solved = solve(passes.resources.team.merge(moments.pop(name)), penalties)
             candidates = [[r.outputs(slice(i * k, i * k + k)) for r in solved] for i in range(len(labelings))]
         elif plan.classifier == "knn":
-            candidates = [neighbours(passes.kept["train"][name], each, weights) for each in targets()]
+            candidates = [neighbours(kept["train"][name], each, weights) for each in targets()]
         else:
-            candidates = [
-                logistic(passes.kept["train"][name], each, weights, penalties) for each in targets()
-            ]
+            candidates = [logistic(kept["train"][name], each, weights, penalties) for each in targets()]
         pairs = zip(candidates, labelings, strict=True)
         yield name, [choose(some, held_out, labels, plan.class_weight) for some, (_, labels) in pairs]
+    if not keep:
+        kept.pop("train", None)
 
 
 def _shuffled(split: Split, seed: int) -> Tensor:
@@ -190,11 +201,13 @@ def _pools(cuts: list[Cut], plan: ProbePlan, seed: int) -> dict[str, Pool]:
 
 
 def _memory_needed(
-    subject: Subject, pools: dict[str, Pool], data: Dataset, plan: ProbePlan, keep: bool
+    subject: Subject, pools: dict[str, Pool], draws: Sequence[Dataset], plan: ProbePlan, keep: bool
 ) -> int:
+    data = draws[0]
     sizes, n = [pool.spec.features for pool in pools.values()], len(data.train)
-    rows = len(data.validation) + keep * len(data.test) + n * (keep + 3 * (plan.classifier != "ridge"))
+    rows = len(draws) * (len(data.validation) + 3 * n * (plan.classifier != "ridge"))
+    rows += keep * (n + len(data.test))
     moments = sum(4 * d * (2 * min(d, n) + min(n, CHUNK)) for d in sizes) if plan.classifier == "ridge" else 0
-    scores = 8 * len(sizes) * len(data.test) * len(data.classes)
+    scores = 8 * len(draws) * len(sizes) * len(data.test) * len(data.classes)
     weights = sum(parameter.nbytes for parameter in subject.model.parameters())
     return data.bytes_in_memory + weights + 4 * rows * sum(sizes) + moments + scores

@@ -1,6 +1,8 @@
 """What probing a network finds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from torch import Tensor
 
@@ -58,8 +60,7 @@ class ProbeResult:
     @property
     def recommended(self) -> ProbedCut:
         """The earliest cut within `tolerance` of the best on the validation images."""
-        enough = self.best.validation_accuracy - self.tolerance - 1e-9
-        return next(cut for cut in self.cuts[1:] if cut.validation_accuracy >= enough)
+        return self[recommended_cut([self])]
 
     @property
     def test_accuracy(self) -> float:
@@ -71,3 +72,11 @@ class ProbeResult:
         return Truncated(
             self.subject, self.subject.cut(probed.name), probed.pool, probed.readout, self.classes
         )
+
+
+def recommended_cut(draws: Sequence[ProbeResult]) -> str:
+    """The earliest cut within the tolerance of the best, by mean validation accuracy over the draws."""
+    names = [cut.name for cut in draws[0].cuts[1:]]
+    means = {name: fmean(result[name].validation_accuracy for result in draws) for name in names}
+    enough = max(means.values()) - draws[0].tolerance - 1e-9
+    return next(name for name in names if means[name] >= enough)

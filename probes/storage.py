@@ -32,8 +32,13 @@ class Manifest(BaseModel):
     weights_sha256: str
 
 
-def probe_files(result: ProbeResult, spec: str, held_out: str) -> dict[str, bytes | str]:
-    """The model's own weights are not among them: `spec` says where to load it from."""
+def probe_files(
+    result: ProbeResult, spec: str, held_out: str, cut: str | None = None
+) -> dict[str, bytes | str]:
+    """The model's own weights are not among them: `spec` says where to load it from.
+
+    `cut` is recommended in place of the result's own choice.
+    """
     cuts = result.cuts[1:]
     weights = pack_tensors({f"{c.name}/{key}": t for c in cuts for key, t in c.readout.state_dict().items()})
     channels, height, width = result.cuts[0].shape
@@ -44,7 +49,7 @@ def probe_files(result: ProbeResult, spec: str, held_out: str) -> dict[str, byte
         classes=list(result.classes),
         held_out=held_out,
         cuts={cut.name: cut.pool.spec for cut in cuts},
-        recommended=result.recommended.name,
+        recommended=cut or result.recommended.name,
         weights_sha256=hashlib.sha256(weights).hexdigest(),
     )
     return {WEIGHTS: weights, MANIFEST: manifest.model_dump_json(indent=1)}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -59,7 +60,11 @@ class Subject:
         return [slice(n * index // count, n * (index + 1) // count) for index in range(count)]
 
     def stream(
-        self, images: Images, pools: Mapping[str, Pool], resources: Resources = ONE_CPU_PROCESS
+        self,
+        images: Images,
+        pools: Mapping[str, Pool],
+        resources: Resources = ONE_CPU_PROCESS,
+        bfloat16: bool = False,
     ) -> Iterator[tuple[slice, dict[str, Tensor]]]:
         """The rows of each of this worker's batches, and its features at all these cuts from one pass.
 
@@ -69,7 +74,9 @@ class Subject:
         takers = {site: pools[name] for name, site in sites.items()}
         for rows in self._rows(len(images))[resources.team.rank :: resources.team.size]:
             batch = images[rows]
-            taken = tap(self.model, self.prepare(batch).to(resources.device), takers)
+            inputs = self.prepare(batch).to(resources.device)
+            with torch.autocast(resources.device.type, torch.bfloat16) if bfloat16 else nullcontext():
+                taken = tap(self.model, inputs, takers)
             features = {
                 name: taken[sites[name]]
                 if name in sites

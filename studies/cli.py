@@ -246,6 +246,12 @@ def probe(
     device: Device = "cpu",
     memory: Memory = None,
     json: Json = False,
+    seeds: Annotated[
+        int, Option(min=1, max=100, help="Draws of training images, so that intervals cover them too.")
+    ] = 1,
+    bfloat16: Annotated[
+        bool, Option("--bfloat16", help="Run the model in bfloat16: faster where the processor has it.")
+    ] = False,
 ) -> None:
     """Find where a network can be cut, and what that saves and costs."""
     from studies.commands import probe
@@ -253,8 +259,9 @@ def probe(
 
     source = Source(data, image_size, skip_unreadable, train_size, validation_size, test_size)
     names = tuple(name.strip() for name in (cuts or "").split(",") if name.strip())
-    request = probe.Request(tuple(models), names, all_cuts, untrained, save_features, seed)
+    request = probe.Request(tuple(models), names, all_cuts, untrained, save_features, seed, seeds)
     flags = {"classifier": classifier, "pooling": pooling, "features": features, "class_weight": class_weight}
+    flags["bfloat16"] = bfloat16 or None
     if list_cuts:
         probe.list_cuts(request, source, json)
     else:

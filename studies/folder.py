@@ -83,6 +83,8 @@ def claim_folder(
         raise UserError(f"another run is writing to {path}. Wait for it, or choose another --out.") from None
     with lock:
         before = read_document(record, _State) if record.is_file() else _State(identity=identity)
+        # A setting that is newer than the stored run changes nothing while it is off.
+        identity = {key: value for key, value in identity.items() if value or key in before.identity}
         changed = list(_differences(before.identity, identity))
         # Settings that never got as far as storing anything are not worth protecting.
         if changed and not overwrite and (before.written or any((path / STATE).glob("work-*/*"))):

@@ -1,8 +1,14 @@
 """The findings of `layerwise probe`: where to cut, what that saves, and what it costs."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+
+import numpy as np
 
 from probes import ProbePlan, ProbeResult
+from studies.charts import ACCURACY, BANDS
 from studies.findings import (
     Claim,
     Estimate,
@@ -17,8 +23,8 @@ from studies.findings import (
     counted,
 )
 from studies.measure import Record, probed, scored, unpack
-from studies.outcomes import Outcome, series
-from studies.statistics import mcnemar, paired_points
+from studies.outcomes import Outcome, Outcomes, series
+from studies.statistics import mcnemar, paired_points, percent_right
 from studies.verdicts import claim, gap
 
 UNTRAINED = "random weights"
@@ -26,7 +32,7 @@ CLASSIFIERS = {"ridge": "ridge regression", "knn": "k-nearest neighbours", "logi
 LISTED_CLASSES = 100
 
 
-def probe_record(result: ProbeResult, latencies: Sequence[float]) -> Record:
+def probe_record(result: ProbeResult, latencies: Sequence[float], recommended: str | None = None) -> Record:
     cuts = [
         probed(cut)
         | {
@@ -37,7 +43,7 @@ def probe_record(result: ProbeResult, latencies: Sequence[float]) -> Record:
         }
         for cut, seconds in zip(result.cuts, [0, *latencies], strict=True)
     ]
-    chosen = result.recommended
+    chosen = result[recommended] if recommended else result.recommended
     return scored(chosen.validation_accuracy, chosen.test) | {
         "recommended": chosen.name,
         "cuts": cuts,
@@ -46,26 +52,32 @@ def probe_record(result: ProbeResult, latencies: Sequence[float]) -> Record:
 
 
 def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequence[str]) -> Findings:
-    main, *others = outcomes
-    chosen, last, margin = _recommended(main), main.record["cuts"][-1], 100 * plan.tolerance
-    answer, claims = f"Cut after {chosen['name']}, which scores {_accuracy(chosen).percent()}. ", []
+    """`outcomes` has one entry for each model and seed. The report is about the first model."""
+    found = Outcomes(outcomes)
+    main, *others = models = [_Model(name, found[name]) for name in found]
+    chosen, last, margin = main.recommended, main.cuts[-1], 100 * plan.tolerance
+    answer, claims = f"Cut after {chosen.name}, which scores {chosen.accuracy.percent()}. ", []
     if chosen is last:
         answer = (
-            f"Keep it whole: no earlier cut comes within the margin of {last['name']} on validation images. "
-            f"That cut scores {_accuracy(last).percent()}."
+            f"Keep it whole: no earlier cut comes within the margin of {last.name} on validation images. "
+            f"That cut scores {last.accuracy.percent()}."
         )
-        if len(main.record["cuts"]) == 2:
-            answer = f"The one cut probed, {last['name']}, scores {_accuracy(last).percent()}."
+        if len(main.cuts) == 2:
+            answer = f"The one cut probed, {last.name}, scores {last.accuracy.percent()}."
     else:
-        flops, latency = (1 - chosen[key] / last[key] if last[key] else 0 for key in ("flops", "latency_ms"))
+        flops, latency = (
+            1 - chosen.mean(key) / last.mean(key) if last.mean(key) else 0 for key in ("flops", "latency_ms")
+        )
         answer += (
-            f"That is {gap(_difference(chosen, last))} the deepest cut, {last['name']}, "
+            f"That is {gap(chosen.minus(last))} the deepest cut, {last.name}, "
             f"and saves {flops:.0%} of its FLOPs and {latency:.0%} of its measured time."
         )
-        claims = [
-            _paired("Cutting there costs accuracy.", last, chosen, last["name"], chosen["name"], margin)
-        ]
-    sections = [_every_cut(outcome, len(classes)) for outcome in outcomes]
+        claims = [_paired("Cutting there costs accuracy.", last, chosen, last.name, chosen.name, margin)]
+    cheap = [cut for cut in main.cuts[1:] if cut.mean("flops") <= last.mean("flops") / 2]
+    if cheap and chosen not in cheap:
+        half = max(cheap, key=lambda cut: cut.mean("validation_accuracy"))
+        answer += f" The best cut within half the FLOPs, {half.name}, is {gap(half.minus(last))} the deepest."
+    sections = [_every_cut(model, len(classes)) for model in models]
     sections[1:1] = [_comparison(main, other, margin) for other in others]
     sections.append(_by_class(chosen, last, classes))
     return Findings(
@@ -76,52 +88,83 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
             " validation images; the accuracies shown are on test images, with 95% intervals."
         ),
         claims=claims,
-        figure=_figure(outcomes),
+        figure=_figure(models),
         sections=sections,
-        limits=[
-            "The intervals cover the draw of test images. They do not cover another draw of training images.",
-            "A probe measures what is easy to read from frozen features. Fine-tuning can reach more.",
-            "Times are for this machine's CPU at one batch size, with preprocessing and without the probe.",
-            (
-                "Cuts differ in how many features they give; --features gives them all the same number."
-                if plan.features is None
-                else f"Each cut gave at most {plan.features:,} features, drawn at random."
-            ),
-        ],
+        limits=_limits(plan, len(main.records)),
     )
 
 
-def _recommended(outcome: Outcome) -> Record:
-    return next(cut for cut in outcome.record["cuts"] if cut["name"] == outcome.record["recommended"])
+@dataclass(frozen=True, eq=False)
+class _Cut:
+    """One cut's record under each seed."""
+
+    records: Sequence[Record]
+
+    @property
+    def name(self) -> str:
+        return str(self.records[0]["name"])
+
+    @property
+    def right(self) -> list[np.ndarray]:
+        return [unpack(record["correct"]) for record in self.records]
+
+    @property
+    def accuracy(self) -> Estimate:
+        return percent_right(self.right)
+
+    def mean(self, key: str) -> float:
+        return fmean(record[key] for record in self.records)
+
+    def minus(self, other: "_Cut") -> Estimate:
+        return paired_points(self.right, other.right)
 
 
-def _accuracy(cut: Record) -> Estimate:
-    low, high = cut["test_interval"]
-    return Estimate(value=100 * cut["test_accuracy"], low=100 * low, high=100 * high)
+class _Model:
+    def __init__(self, name: str, records: Sequence[Record]) -> None:
+        self.name, self.records = name, records
+        self.cuts = [_Cut(seeds) for seeds in zip(*(record["cuts"] for record in records), strict=True)]
+        self.recommended = next(cut for cut in self.cuts if cut.name == records[0]["recommended"])
+        self.has_control = records[0]["cuts"][0]["control_accuracy"] is not None
 
 
-def _difference(first: Record, second: Record) -> Estimate:
-    return paired_points(unpack(first["correct"]), unpack(second["correct"]))
+def _limits(plan: ProbePlan, seeds: int) -> list[str]:
+    limits = [
+        "The intervals cover the draw of test images, and not that of training images (--seeds adds it)."
+        if seeds == 1
+        else f"The intervals cover the test images and {seeds} draws of training and validation images from"
+        " one pool. They hold for these weights, and not for the model trained again.",
+        "A probe measures what is easy to read from frozen features. Fine-tuning can reach more, and so can"
+        " more training images.",
+        "Times are for this machine's CPU at one batch size, with preprocessing and without the probe.",
+        "Cuts differ in how many features they give; --features gives them all the same number."
+        if plan.features is None
+        else f"Each cut gave at most {plan.features:,} features, drawn at random.",
+    ]
+    return (
+        limits
+        + ["Features were computed in bfloat16, and times in the model's own precision."] * plan.bfloat16
+    )
 
 
-def _paired(statement: str, first: Record, second: Record, a: str, b: str, margin: float) -> Claim:
-    p = mcnemar(unpack(first["correct"]), unpack(second["correct"]))
-    contrast = f"{a} minus {b}, on the same test images (McNemar's p = {p:.2g})"
-    return claim(statement, contrast, _difference(first, second), margin)
+def _paired(statement: str, first: _Cut, second: _Cut, a: str, b: str, margin: float) -> Claim:
+    contrast = f"{a} minus {b}, on the same test images"
+    if len(first.records) == 1:
+        contrast += f" (McNemar's p = {mcnemar(first.right[0], second.right[0]):.2g})"
+    return claim(statement, contrast, first.minus(second), margin)
 
 
-def _figure(outcomes: Sequence[Outcome]) -> Figure:
-    main = outcomes[0]
-    raw, *cuts = main.record["cuts"]
+def _figure(models: Sequence[_Model]) -> Figure:
+    main = models[0]
+    raw, *cuts = main.cuts
 
     def panel(key: str, label: str, unit: float) -> Lines:
-        def line(outcome: Outcome) -> Series:
-            deep = outcome.record["cuts"][1:]
-            return series(outcome.arm, [cut[key] / unit for cut in deep], list(map(_accuracy, deep)))
+        def line(model: _Model) -> Series:
+            deep = model.cuts[1:]
+            return series(model.name, [cut.mean(key) / unit for cut in deep], [cut.accuracy for cut in deep])
 
-        chosen, lines = _recommended(main), list(map(line, outcomes))
-        if raw["control_accuracy"] is not None:
-            controls = [100 * cut["control_accuracy"] for cut in cuts]
+        chosen, lines = main.recommended, list(map(line, models))
+        if main.has_control:
+            controls = [100 * cut.mean("control_accuracy") for cut in cuts]
             lines.append(
                 Series(
                     name="shuffled labels",
@@ -132,15 +175,16 @@ def _figure(outcomes: Sequence[Outcome]) -> Figure:
                 )
             )
         ring = Series(
-            name="recommended cut", x=[chosen[key] / unit], y=[100 * chosen["test_accuracy"]], style="rings"
+            name="recommended cut", x=[chosen.mean(key) / unit], y=[chosen.accuracy.value], style="rings"
         )
-        levels = {"raw pixels": 100 * raw["test_accuracy"]}
-        return Lines(x_label=label, y_label="Test accuracy (%)", series=[*lines, ring], levels=levels)
+        levels = {"raw pixels": raw.accuracy.value}
+        return Lines(x_label=label, y_label=ACCURACY, series=[*lines, ring], levels=levels)
 
-    unit, name = (1e9, "GFLOPs") if cuts[-1]["flops"] > 1e9 else (1e6, "MFLOPs")
+    unit, name = (1e9, "GFLOPs") if cuts[-1].mean("flops") > 1e9 else (1e6, "MFLOPs")
+    bands = BANDS if len(main.records) > 1 else "Bands are 95% intervals over the test images."
     return Figure(
         name="accuracy-by-cost",
-        caption="Each point is a cut. Bands are 95% intervals over the test images.",
+        caption=f"Each point is a cut. {bands}",
         panels=[
             panel("flops", f"Arithmetic up to the cut ({name} an image)", unit),
             panel("latency_ms", "Time up to the cut (ms an image)", 1),
@@ -148,29 +192,27 @@ def _figure(outcomes: Sequence[Outcome]) -> Figure:
     )
 
 
-def _every_cut(outcome: Outcome, k: int) -> Section:
-    def row(cut: Record) -> dict[str, str]:
-        cells = {
-            "Cut": cut["name"],
-            "Validation": f"{100 * cut['validation_accuracy']:.1f}",
-            "Test": _accuracy(cut).text(),
-            "Balanced": f"{100 * cut['balanced_accuracy']:.1f}",
-        }
-        cells |= {"Top-5": f"{100 * cut['top5_accuracy']:.1f}"} if k > 5 else {}
-        cells |= (
-            {} if cut["control_accuracy"] is None else {"Shuffled": f"{100 * cut['control_accuracy']:.1f}"}
-        )
-        costs = {
-            "FLOPs": amount(cut["flops"]),
-            "ms": f"{cut['latency_ms']:.3g}",
-            "Parameters": amount(cut["parameters"]),
-        }
-        return cells | costs | {"Features": f"{cut['features']:,}"}
+def _every_cut(model: _Model, k: int) -> Section:
+    shares = {"Balanced": "balanced_accuracy"}
+    shares |= {"Top-5": "top5_accuracy"} if k > 5 else {}
+    shares |= {"Shuffled": "control_accuracy"} if model.has_control else {}
 
-    rows = list(map(row, outcome.record["cuts"]))
-    steps = ", ".join(f"{key} {value}" for key, value in outcome.record["preprocessing"].items())
+    def row(cut: _Cut) -> dict[str, str]:
+        return {
+            "Cut": cut.name,
+            "Validation": f"{100 * cut.mean('validation_accuracy'):.1f}",
+            "Test": cut.accuracy.text(),
+            **{column: f"{100 * cut.mean(key):.1f}" for column, key in shares.items()},
+            "FLOPs": amount(cut.mean("flops")),
+            "ms": f"{cut.mean('latency_ms'):.3g}",
+            "Parameters": amount(cut.mean("parameters")),
+            "Features": f"{cut.mean('features'):,.0f}",
+        }
+
+    rows = list(map(row, model.cuts))
+    steps = ", ".join(f"{key} {value}" for key, value in model.records[0]["preprocessing"].items())
     return Section(
-        title=f"Every cut of {outcome.arm}",
+        title=f"Every cut of {model.name}",
         text=[f"Images were scaled to 0…1, then prepared with: {steps}."] if steps else [],
         tables=[
             Table(
@@ -182,31 +224,29 @@ def _every_cut(outcome: Outcome, k: int) -> Section:
     )
 
 
-def _comparison(main: Outcome, other: Outcome, margin: float) -> Section:
-    ours, theirs = main.record["cuts"][1:], other.record["cuts"][1:]
-    a, b = _recommended(main), _recommended(other)
-    statement = f"{main.arm} is more accurate than {other.arm}, each at its recommended cut."
-    made = _paired(statement, a, b, f"The first at {a['name']}", f"the second at {b['name']}", margin)
-    if "cka" not in other.record:
+def _comparison(main: _Model, other: _Model, margin: float) -> Section:
+    ours, theirs, a, b = main.cuts[1:], other.cuts[1:], main.recommended, other.recommended
+    statement = f"{main.name} is more accurate than {other.name}, each at its recommended cut."
+    made = _paired(statement, a, b, f"The first at {a.name}", f"the second at {b.name}", margin)
+    if not (cka := other.records[0].get("cka")):
         return Section(title="What training added", claims=[made])
     rows = []
-    for cut, likeness in zip(ours, other.record["cka"], strict=True):
+    for cut, likeness in zip(ours, cka, strict=True):
         twin = theirs[likeness.index(max(likeness))]
-        difference = _difference(cut, twin).text(signed=True)
-        rows.append([cut["name"], twin["name"], f"{max(likeness):.2f}", difference])
+        rows.append([cut.name, twin.name, f"{max(likeness):.2f}", cut.minus(twin).text(signed=True)])
     heatmap = Heatmap(
-        x_label=other.arm,
-        y_label=main.arm,
+        x_label=other.name,
+        y_label=main.name,
         scale_label="CKA",
-        rows=[cut["name"] for cut in ours],
-        columns=[cut["name"] for cut in theirs],
-        values=other.record["cka"],
+        rows=[cut.name for cut in ours],
+        columns=[cut.name for cut in theirs],
+        values=cka,
         limits=(0, 1),
         digits=2,
     )
     caption = "Linear CKA on validation images: 1 for the same features up to rotation, 0 for unrelated ones."
     return Section(
-        title=f"Against {other.arm}",
+        title=f"Against {other.name}",
         claims=[made],
         figures=[Figure(name="cka", caption=caption, panels=[heatmap])],
         tables=[
@@ -214,22 +254,24 @@ def _comparison(main: Outcome, other: Outcome, margin: float) -> Section:
                 caption=(
                     "Each cut beside the other model's most similar one. These intervals are not corrected."
                 ),
-                columns=[main.arm, other.arm, "CKA", "First minus second (points)"],
+                columns=[main.name, other.name, "CKA", "First minus second (points)"],
                 rows=rows,
             )
         ],
     )
 
 
-def _by_class(chosen: Record, last: Record, classes: Sequence[str]) -> Section:
+def _by_class(chosen: _Cut, last: _Cut, classes: Sequence[str]) -> Section:
     shown = [chosen] if chosen is last else [chosen, last]
-    present = [index for index, recall in enumerate(chosen["class_accuracies"]) if recall is not None]
-    worst = sorted(present, key=chosen["class_accuracies"].__getitem__)[:LISTED_CLASSES]
-    rows = [
-        [classes[index], *(f"{100 * cut['class_accuracies'][index]:.1f}" for cut in shown)] for index in worst
-    ]
+
+    def recall(cut: _Cut, index: int) -> float:
+        return 100 * fmean(record["class_accuracies"][index] for record in cut.records)
+
+    present = [index for index, each in enumerate(chosen.records[0]["class_accuracies"]) if each is not None]
+    worst = sorted(present, key=partial(recall, chosen))[:LISTED_CLASSES]
+    rows = [[classes[index], *(f"{recall(cut, index):.1f}" for cut in shown)] for index in worst]
     caption = "Test accuracy in %, hardest class first. results.json has every class at every cut."
     return Section(
         title="By class",
-        tables=[Table(caption=caption, columns=["Class", *(c["name"] for c in shown)], rows=rows)],
+        tables=[Table(caption=caption, columns=["Class", *(cut.name for cut in shown)], rows=rows)],
     )

@@ -118,8 +118,11 @@ def _findings(study: Study[Any], outcomes: list[Outcome]) -> Findings:
     if study.settings.seeds == 1:
         limits.append("With one seed, intervals say nothing of how another seed would turn out.")
     else:
+        extra = getattr(study.settings, "extra_seeds", 0)
         limits.append(
-            f"Each arm has {study.settings.seeds} seeds; more would narrow the intervals (--seeds)."
+            f"Each arm has {study.settings.seeds} seeds"
+            + f", and those of the primary contrast {study.settings.seeds + extra}" * bool(extra)
+            + ". More (--seeds) would narrow the intervals, but only to what the test images allow."
         )
     if unfinished := [outcome for outcome in outcomes if outcome.status != "done"]:
         rows = [[each.arm, str(each.seed), each.status, each.cause] for each in unfinished]

@@ -35,6 +35,16 @@ class StudySettings(Settings):
     margin: NonNegativeFloat = 0.5
 
 
+class FocusedSettings(StudySettings):
+    """The arms of the primary contrast get `extra_seeds` more than the rest, which narrows it cheaply."""
+
+    extra_seeds: Annotated[int, Field(ge=0, le=1000)] = 0
+
+    @property
+    def extra(self) -> range:
+        return range(self.seeds, self.seeds + self.extra_seeds)
+
+
 @dataclass(frozen=True)
 class Trial:
     """One piece of work, which depends on nothing but these values and the data.

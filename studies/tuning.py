@@ -9,13 +9,13 @@ from layerwise.fitting import BY_DESCENT, rule_names
 from layerwise.plan import Plan
 from layerwise.rule import RULES
 from studies.findings import counted
-from studies.study import StudySettings
+from studies.study import FocusedSettings
 
 SMALL_NETWORK = Plan(widths=(16, 32, 64), views=1, directions=128, penalties=(0.003, 0.03, 0.3))
 FULL_NETWORK = Plan(widths=(32, 64, 128), views=1, penalties=(0.003, 0.03, 0.3, 3)).but(descent={"epochs": 6})
 
 
-class TunedSettings(StudySettings):
+class TunedSettings(FocusedSettings):
     """Closed-form rules each try every change in `tuning`; rules that descend try every learning rate."""
 
     network: Plan = SMALL_NETWORK

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from functools import cached_property, partial
+from itertools import chain, product
 from typing import Annotated, Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from studies.findings import Figure, Findings, Heatmap, Intervals, Lines, Pictur
 from studies.measure import Record, scored, unpack
 from studies.outcomes import Outcomes, series, where_possible
 from studies.statistics import over_seeds, percent_right
-from studies.study import Study, StudySettings, Trial, register_study
+from studies.study import FocusedSettings, Study, Trial, register_study
 from studies.tuning import SMALL_NETWORK
 from studies.verdicts import claim, gap, lead
 
@@ -27,7 +28,7 @@ GEOMETRY_IMAGES = 500
 MAX_WIDTH = 512
 
 
-class GranularitySettings(StudySettings):
+class GranularitySettings(FocusedSettings):
     """`pools` has one entry a block, and so sets the greatest depth."""
 
     network: Plan = SMALL_NETWORK.but(widths=None)
@@ -42,9 +43,7 @@ class Granularity(Study[GranularitySettings]):
 
     name = "granularity"
     quick = GranularitySettings()
-    full = GranularitySettings(
-        seeds=5, train_size=15000, validation_size=3000, test_size=10000, width=32, pools=(2, 1, 2, 1, 2, 1)
-    )
+    full = GranularitySettings(seeds=5, extra_seeds=5, train_size=8000, validation_size=2000, test_size=10000)
 
     @property
     def depths(self) -> range:
@@ -83,7 +82,9 @@ class Granularity(Study[GranularitySettings]):
         return plans
 
     def trials(self) -> Iterator[Trial]:
-        return (Trial(arm, seed, (plan,)) for seed in self.seeds for arm, plan in self.plans.items())
+        primary = [DEEP, *map(_widened, self.depths)]
+        pairs = chain(product(self.seeds, self.plans), product(self.settings.extra, primary))
+        return (Trial(arm, seed, (self.plans[arm],)) for seed, arm in pairs)
 
     def run(self, trial: Trial) -> Record:
         data = self.split(trial.seed)

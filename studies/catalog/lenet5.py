@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain, product
 from typing import Annotated, Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from studies.outcomes import Outcomes, series, where_possible
 from studies.rejection import KEPT_SHARE, REJECT_PERCENTS, errors_after_rejecting, non_characters, turned_away
 from studies.robustness import damage_figure, right_when_damaged, score_damaged
 from studies.statistics import over_seeds
-from studies.study import Seeds, Study, StudySettings, Trial, register_study
+from studies.study import FocusedSettings, Seeds, Study, Trial, register_study
 from studies.verdicts import claim, gap, lead
 
 LENET, DENSE = "LeNet-5", "fully connected"
@@ -39,7 +40,7 @@ MSE, MSE_TRAINED, MAP_TRAINED = (
 FULL_C3, STAGES = "full C3", "stage by stage"
 
 
-class LeNetSettings(StudySettings):
+class LeNetSettings(FocusedSettings):
     seeds: Seeds = 3
     descent: Descent = Descent(epochs=12, batch_size=48)
     learning_rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.005,)
@@ -55,12 +56,12 @@ class LeNet(Study[LeNetSettings]):
     quick = LeNetSettings()
     full = LeNetSettings(
         seeds=5,
-        train_size=20000,
-        validation_size=5000,
+        extra_seeds=10,
+        train_size=10000,
+        validation_size=3000,
         test_size=10000,
-        descent=Descent(epochs=8),
-        learning_rates=(0.003, 0.01),
-        severities=4,
+        descent=Descent(epochs=6, batch_size=48),
+        learning_rates=(0.005, 0.02),
     )
 
     @property
@@ -80,7 +81,8 @@ class LeNet(Study[LeNetSettings]):
             STAGES: {"stagewise": True, "centres": "obv"},
             **{arm: {} for arm in (DENSE, LENET_PERMUTED, DENSE_PERMUTED)},
         }
-        return (Trial(arm, seed, options=options) for seed in self.seeds for arm, options in arms.items())
+        pairs = chain(product(self.seeds, arms), product(self.settings.extra, (LENET, DENSE)))
+        return (Trial(arm, seed, options=arms[arm]) for seed, arm in pairs)
 
     def run(self, trial: Trial) -> Record:
         settings, plain = self.settings, self.split(trial.seed)

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from studies.tuning import FULL_NETWORK, TunedSettings, with_own_rules
 from studies.verdicts import claim, gap, lead
 
 OBV, SHUFFLED, NO_RESIDUAL, HEADLESS = "obv", "shuffled targets", "obv, no residual", "headless local"
+ONE_HOT = f"bnv, as {OBV}'s target"
 
 
 class MidtargetSettings(TunedSettings):
@@ -68,21 +70,27 @@ class ObvMidtargets(Study[MidtargetSettings]):
     quick = MidtargetSettings(seeds=4)
     full = MidtargetSettings(
         seeds=5,
-        train_size=5000,
+        extra_seeds=7,
+        train_size=6000,
         validation_size=2000,
         test_size=10000,
-        network=FULL_NETWORK.but(widths=(32, 48, 64), descent={"epochs": 3}),
-        tuning=({}, {"floor": 1.5}, {"whitening": 3.0}),
+        network=FULL_NETWORK.but(widths=(16, 32, 48), directions=128, descent={"epochs": 3}),
+        # Patches does best with far more damping than obv's default, so the range must reach past it.
+        tuning=({}, {"whitening": 10.0}, {"whitening": 30.0}),
+        learning_rates=(0.01, 0.03),
         projection_codes=True,
-        headless_codes=("bnv", "bpv", "nov", "random"),
-        headless_m=(1, 2, 4),
-        degraded_images=1000,
-        severities=4,
+        headless_codes=("bnv", "nov"),
+        headless_m=(1, 2),
+        degraded_images=1500,
     )
 
     @property
     def rules(self) -> list[str]:
         return with_own_rules([OBV, *self.settings.rules])
+
+    @property
+    def label_free(self) -> list[str]:
+        return [rule for rule in self.rules if rule in RULES and not RULES[rule].uses_labels] or [SHUFFLED]
 
     @cached_property
     def code_arms(self) -> list[CodeArm]:
@@ -122,9 +130,10 @@ class ObvMidtargets(Study[MidtargetSettings]):
             NO_RESIDUAL: {"rule": OBV, "residual": False},
         }
         arms |= {arm.name: arm.changes for arm in self.code_arms if arm.twin is None}
-        for seed in self.seeds:
-            for arm, changes in arms.items():
-                yield Trial(arm, seed, self.settings.plans(permute_classes=True, **changes))
+        primary = [arm for arm in dict.fromkeys([OBV, *self.label_free, ONE_HOT]) if arm in arms]
+        for seeds, names in ((self.seeds, list(arms)), (self.settings.extra, primary)):
+            for seed, arm in product(seeds, names):
+                yield Trial(arm, seed, self.settings.plans(permute_classes=True, **arms[arm]))
 
     def run(self, trial: Trial) -> Record:
         data, settings = self.split(trial.seed), self.settings
@@ -147,10 +156,9 @@ class ObvMidtargets(Study[MidtargetSettings]):
         return record
 
     def findings(self, outcomes: Outcomes) -> Findings:
-        label_free = outcomes.finished(
-            [r for r in self.rules if r in RULES and not RULES[r].uses_labels] or [SHUFFLED]
+        rival = max(
+            outcomes.finished(self.label_free), key=lambda rule: outcomes.mean(rule, "validation_accuracy")
         )
-        rival = max(label_free, key=lambda rule: outcomes.mean(rule, "validation_accuracy"))
         helps = claim(
             "OBV targets beat learning without labels.",
             f"obv minus {rival}, the best label-free rule on validation images, with all blocks fused",

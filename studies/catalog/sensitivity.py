@@ -52,15 +52,7 @@ class Sensitivity(Study[SensitivitySettings]):
 
     name = "sensitivity"
     quick = SensitivitySettings()
-    full = SensitivitySettings(
-        seeds=5,
-        train_size=16000,
-        validation_size=2000,
-        test_size=10000,
-        runs=64,
-        width_range=(8, 64),
-        depths=(1, 2, 3, 4),
-    )
+    full = SensitivitySettings(seeds=5, train_size=16000, test_size=5000)
 
     @property
     def spans(self) -> dict[str, tuple[float, float]]:

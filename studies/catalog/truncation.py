@@ -45,16 +45,15 @@ class Truncation(Study[TruncationSettings]):
     name = "truncation"
     quick = TruncationSettings()
     full = TruncationSettings(
-        seeds=5,
+        extra_seeds=10,
         train_size=8000,
         validation_size=2000,
         test_size=10000,
-        network=FULL_NETWORK.but(widths=(32, 64, 96, 128)),
-        learning_rates=(0.01, 0.03, 0.1),
-        feature_budget=512,
-        population_rules=("obv", "patches", "random", "projection"),
-        population_widths=(12, 24, 32, 48),
-        group_size=20,
+        # These widths give every cut 576 features, so that no cut wins by having more.
+        network=FULL_NETWORK.but(widths=(18, 32, 72, 72), directions=128, descent={"epochs": 8}),
+        tuning=({}, {"whitening": 10.0}),
+        population_widths=(8, 12, 16, 24),
+        group_size=10,
     )
 
     @property
@@ -73,6 +72,7 @@ class Truncation(Study[TruncationSettings]):
         for seed in self.seeds:
             yield Trial(RAW, seed)
             yield from (Trial(rule, seed, settings.plans(rule=rule)) for rule in self.rules)
+        yield from (Trial(self.rules[0], seed, settings.plans(rule=self.rules[0])) for seed in settings.extra)
         small = settings.network
         if (widths := settings.population_widths) and len(widths) == len(small.blocks(self.data.shape)):
             small = small.but(widths=widths)

@@ -49,6 +49,7 @@ class Request:
     untrained: bool
     save_features: bool
     seed: int
+    seeds: int = 1
 
     def cut_names(self, subject: Subject) -> list[str]:
         return [cut.name for cut in (subject.cuts[1:] if self.all_cuts else subject.pick(self.cuts))]
@@ -93,6 +94,10 @@ def run(
             fresh = probes.untrained(models[0].model, request.seed)
             subjects[UNTRAINED] = Subject.of(fresh, data.train.images, models[0].preprocess)
         cuts = {name: request.cut_names(subject) for name, subject in subjects.items()}
+        draws = [data] + [
+            data.resplit(seed, source.train_size, source.validation_size)
+            for seed in range(request.seed + 1, request.seed + request.seeds)
+        ]
         for part in describe(data):
             say(part)
         settings = plan.model_dump(mode="json")
@@ -100,10 +105,12 @@ def run(
         inputs = [
             f"{subject.prepare(data.train.images[:2]).float().std():.4g}" for subject in subjects.values()
         ]
+        asked = asdict(request)
         identity = {
             "command": "probe",
+            "further seeds": asked.pop("seeds") - 1,
             **settings,
-            **asdict(request),
+            **asked,
             "models": weights,
             "preprocessing": inputs,
             "data": data.fingerprint,
@@ -113,25 +120,29 @@ def run(
         check_same_job(identity, team)
         if tracker is None:
             if not team.told(False):
-                _probe(request, subjects, cuts, data, plan, resources)
+                _probe(request, subjects, cuts, draws, plan, resources)
             return
         with claim_folder(path, identity, names, output.overwrite) as folder:
             if not team.told(folder.finished):
                 folder.publish(
-                    _files(request, _probe(request, subjects, cuts, data, plan, resources), data, plan)
+                    _files(request, _probe(request, subjects, cuts, draws, plan, resources), data, plan)
                 )
             results, group = read_results(path), tracker.group("probe", data.name, folder)
             for outcome in results.trials:
                 group.trial(outcome, settings)
             group.report(results, [name for name in folder.written if name != FEATURES])
-        for outcome in results.trials:
-            show(f"\n{outcome.arm}")
+        shown = [outcome for outcome in results.trials if outcome.seed == request.seed]
+        for outcome in shown:
+            show(f"\n{outcome.arm}" + f", seed {outcome.seed}" * (request.seeds > 1))
             show(cuts_table(outcome.record["cuts"]))
         announce(results, path)
-        first, *others = (
-            public(each.record) | {"model": each.arm, "seconds": each.seconds} for each in results.trials
-        )
-        printed.update(first, compared=others)
+        first, *others = map(_printed, shown)
+        further = [_printed(outcome) for outcome in results.trials if outcome.seed != request.seed]
+        printed.update(first, compared=others, further_seeds=further)
+
+
+def _printed(outcome: Outcome) -> dict[str, Any]:
+    return public(outcome.record) | {"model": outcome.arm, "seed": outcome.seed, "seconds": outcome.seconds}
 
 
 def _load(request: Request, source: Source, memory: int | None = None) -> tuple[list[Loaded], Dataset]:
@@ -148,17 +159,17 @@ def _probe(
     request: Request,
     subjects: dict[str, Subject],
     cuts: dict[str, list[str]],
-    data: Dataset,
+    draws: list[Dataset],
     plan: ProbePlan,
     resources: Resources,
-) -> dict[str, ProbeResult]:
-    found: dict[str, ProbeResult] = {}
+) -> dict[str, list[ProbeResult]]:
+    found: dict[str, list[ProbeResult]] = {}
     for name, subject in subjects.items():
         say(f"Probing {len(cuts[name])} cuts of {name}")
         with progress_bar() as progress:
-            found[name] = probes.probe(
+            found[name] = probes.probe_draws(
                 subject,
-                data,
+                draws,
                 cuts[name],
                 plan=plan,
                 seed=request.seed,
@@ -170,19 +181,24 @@ def _probe(
 
 
 def _files(
-    request: Request, found: dict[str, ProbeResult], data: Dataset, plan: ProbePlan
+    request: Request, found: dict[str, list[ProbeResult]], data: Dataset, plan: ProbePlan
 ) -> dict[str, bytes | str]:
-    first, outcomes = next(iter(found.values())), []
-    for name, result in found.items():
+    (first, *_), outcomes = next(iter(found.values())), []
+    for name, draws in found.items():
+        result, recommended = draws[0], probes.recommended_cut(draws)
         cuts = result.subject.pick([cut.name for cut in result.cuts[1:]])
-        record = probe_record(result, probes.latencies(result.subject, cuts, data.train.images))
+        latencies = probes.latencies(result.subject, cuts, data.train.images)
+        records = [probe_record(draw, latencies, recommended) for draw in draws]
         if result is not first and name != UNTRAINED:
             views = (
                 [each.features["validation"][cut.name][:CKA_IMAGES] for cut in each.cuts[1:]]
                 for each in (first, result)
             )
-            record["cka"] = probes.cka_matrix(*views).tolist()
-        outcomes.append(Outcome(arm=name, seed=request.seed, seconds=result.seconds, record=record))
+            records[0]["cka"] = probes.cka_matrix(*views).tolist()
+        outcomes += [
+            Outcome(arm=name, seed=seed, seconds=result.seconds, record=record)
+            for seed, record in enumerate(records, request.seed)
+        ]
     results = Results(
         study="probe",
         question=f"Where can {outcomes[0].arm} be cut?",
@@ -193,7 +209,7 @@ def _files(
         trials=outcomes,
     )
     files = {RESULTS: results.model_dump_json(), **render(results)}
-    files |= probe_files(first, request.models[0], data.test.fingerprint)
+    files |= probe_files(first, request.models[0], data.test.fingerprint, outcomes[0].record["recommended"])
     return files | ({FEATURES: _features(first, data)} if request.save_features else {})
 
 
