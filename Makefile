@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench reports
 
 run: .venv/.installed
 	$(BIN)/layerwise study truncation --size quick
@@ -14,6 +14,10 @@ test: .venv/.installed-dev
 bench: .venv/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python -m benchmarks $(JOBS)
+
+reports: .venv/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[hf]"
+	$(BIN)/python -m studies.publishing $(REPORTS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

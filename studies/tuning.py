@@ -1,6 +1,6 @@
 """The candidates that an arm may choose among on validation images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
@@ -8,8 +8,10 @@ from pydantic import Field, PositiveFloat
 from layerwise.fitting import BY_DESCENT, rule_names
 from layerwise.plan import Plan
 from layerwise.rule import RULES
-from studies.findings import counted
-from studies.study import FocusedSettings
+from studies.charts import label
+from studies.findings import Section, Table, counted
+from studies.outcomes import Missing, Outcomes
+from studies.study import FocusedSettings, Trial
 
 SMALL_NETWORK = Plan(widths=(16, 32, 64), views=1, directions=128, penalties=(0.003, 0.03, 0.3))
 FULL_NETWORK = Plan(widths=(32, 64, 128), views=1, penalties=(0.003, 0.03, 0.3, 3)).but(descent={"epochs": 6})
@@ -38,6 +40,35 @@ class TunedSettings(FocusedSettings):
             f" descends, over {self.network.descent.epochs} epochs. Wider tuning or longer training could"
             " move any arm."
         )
+
+
+def tuning_section(trials: Iterable[Trial], outcomes: Outcomes) -> Section:
+    """Which candidate each seed chose, so that a reader can see whether a rival was held back."""
+    rows = []
+    for arm, plans in {trial.arm: trial.plans for trial in trials if len(trial.plans) > 1}.items():
+        if arm in outcomes:
+            chosen = [Plan.model_validate(record["plan"]) for record in outcomes[arm]]
+            counts = zip(_what_differs(plans), map(chosen.count, plans), strict=True)
+            rows.append([label(arm), "; ".join(f"{name}: {count}" for name, count in counts)])
+    if not rows:
+        raise Missing("a tuned arm")
+    return Section(
+        title="How the arms were tuned",
+        text=["An arm whose seeds all choose one end of its range might do better beyond it."],
+        tables=[
+            Table(
+                caption="Each candidate, and how many seeds chose it on their validation images.",
+                columns=["Arm", "Candidates"],
+                rows=rows,
+            )
+        ],
+    )
+
+
+def _what_differs(plans: Sequence[Plan]) -> list[str]:
+    flat = [plan.model_dump(exclude={"descent"}) | plan.descent.model_dump() for plan in plans]
+    varied = [key for key, first in flat[0].items() if any(values[key] != first for values in flat)]
+    return [", ".join(f"{key} {values[key]}" for key in varied) for values in flat]
 
 
 def with_own_rules(rules: Iterable[str]) -> list[str]:

@@ -113,12 +113,20 @@ class Granularity(Study[GranularitySettings]):
             outcomes.between((DEEP, None), (rival, -1)),
             self.settings.margin,
         )
+        best = max(outcomes.cut_names(DEEP), key=partial(outcomes.mean, DEEP, "validation_accuracy"))
+        free = claim(
+            "Within one network, combining depths beats its best depth.",
+            f"All depths fused minus {best} alone, the best on validation images, which has fewer features",
+            outcomes.between((DEEP, None), (DEEP, best)),
+            self.settings.margin,
+        )
+        dearer = outcomes.mean(rival, "flops", -1) / outcomes.mean(DEEP, "flops", -1)
         first, last = (outcomes[DEEP][0]["cuts"][index] for index in (0, -1))
         opening = lead(
             fusing,
-            "Combining helps.",
-            "Combining hurts.",
-            "Combining makes no difference.",
+            "Combining depths beats widening one.",
+            "Widening one depth beats combining them.",
+            "Combining depths does as well as widening one.",
             "This run cannot tell whether combining helps by more than the margin.",
         )
         widened = series(
@@ -140,7 +148,8 @@ class Granularity(Study[GranularitySettings]):
         return Findings(
             answer=(
                 f"{opening} All depths fused score {outcomes.accuracy(DEEP).value:.1f}%, which is"
-                f" {gap(fusing.estimate)} the best single depth given as many features. From depth 1 to"
+                f" {gap(fusing.estimate)} the best single depth given as many features, which takes"
+                f" {dearer:.1f} times the FLOPs. From depth 1 to"
                 f" {len(self.depths)}, the receptive field goes from {_size(first['field'])} to"
                 f" {_size(last['field'])} pixels, and the map from {_size(first['resolution'])} to"
                 f" {_size(last['resolution'])}."
@@ -149,7 +158,7 @@ class Granularity(Study[GranularitySettings]):
                 f"Blocks are learned one at a time by the {self.settings.network.rule} rule. A linear"
                 " classifier reads the features of one depth, or of several side by side (fused)."
             ),
-            claims=[fusing],
+            claims=[fusing, free],
             figure=Figure(
                 name="fusion",
                 caption=(

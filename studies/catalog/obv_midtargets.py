@@ -29,7 +29,7 @@ from studies.outcomes import Outcomes, where_possible
 from studies.robustness import damage_figure, right_when_damaged, score_damaged
 from studies.statistics import over_seeds
 from studies.study import Study, Trial, register_study
-from studies.tuning import FULL_NETWORK, TunedSettings, with_own_rules
+from studies.tuning import FULL_NETWORK, TunedSettings, tuning_section, with_own_rules
 from studies.verdicts import claim, gap, lead
 
 OBV, SHUFFLED, NO_RESIDUAL, HEADLESS = "obv", "shuffled targets", "obv, no residual", "headless local"
@@ -58,8 +58,14 @@ class CodeArm:
     twin: str | None
 
 
-def _against_shuffled(outcomes: Outcomes) -> str:
-    return f" It is {gap(outcomes.contrast(OBV, SHUFFLED))} the control, whose targets are shuffled."
+def _provisos(outcomes: Outcomes, rival: str) -> list[str]:
+    """A gain over no labels says nothing of the code itself, or of degraded images."""
+    return where_possible(
+        lambda: (
+            f" On degraded images it is {gap(outcomes.contrast(OBV, rival, right_when_damaged))} {rival}."
+        ),
+        lambda: f" On clean ones it is {gap(outcomes.contrast(OBV, ONE_HOT))} one-hot targets.",
+    )
 
 
 @register_study
@@ -179,8 +185,11 @@ class ObvMidtargets(Study[MidtargetSettings]):
             partial(self._degraded, rival=rival),
             self._columns,
             self._pictures,
+            partial(tuning_section, self.trials()),
         )
         limits = [self.settings.tuning_note(), "Degraded images were never seen in training."]
+        widths = ", ".join(str(spec.width) for spec in self.settings.network.blocks(self.data.shape))
+        limits.append(f"The blocks have {widths} filters. The gaps between rules can change with width.")
         if sum(arm.learner == HEADLESS for arm in self.code_arms) < len(set(self.settings.headless_m)) * len(
             {OBV, *self.settings.headless_codes}
         ):
@@ -189,7 +198,7 @@ class ObvMidtargets(Study[MidtargetSettings]):
             answer=(
                 f"{opening} A CNN whose blocks learn toward OBVs scores {outcomes.accuracy(OBV).value:.1f}%, "
                 f"which is {gap(helps.estimate)} the best one whose blocks see no labels ({rival})."
-                + "".join(where_possible(partial(_against_shuffled, outcomes)))
+                + "".join(_provisos(outcomes, rival))
             ),
             terms=(
                 "An OBV gives each class a row of ±1, orthogonal to the other rows. Obv picks each block's"

@@ -15,7 +15,7 @@ from layerwise.seeds import derive_seed
 from studies.charts import ACCURACY
 from studies.findings import Figure, Findings, Intervals, Lines, Section, Series, Table, number
 from studies.importance import importance
-from studies.measure import Record
+from studies.measure import Record, unpack
 from studies.outcomes import Missing, Outcomes, series
 from studies.statistics import over_seeds
 from studies.study import Seeds, Study, StudySettings, Trial, register_study
@@ -116,7 +116,8 @@ class Sensitivity(Study[SensitivitySettings]):
             name: np.array([record["factors"][name] for record in records])
             for name in [*spans, *self.choices]
         }
-        shares = importance({name: np.log(v) if name in spans else v for name, v in values.items()}, accuracy)
+        factors = {name: np.log(v) if name in spans else v for name, v in values.items()}
+        shares = importance(factors, accuracy)
         first, second, *_ = settings = [name for name in shares.ranked() if name != DUMMY]
         ahead = shares.difference(first, second)
         certainty = "clearly ahead of" if ahead.low is not None and ahead.low > 0 else "not clearly ahead of"
@@ -187,14 +188,23 @@ class Sensitivity(Study[SensitivitySettings]):
                 "A wider range makes a setting matter more. The ranking holds for these ranges only.",
                 (
                     "All runs share one set of test images, so the intervals cover the draw of runs and not"
-                    " of images."
+                    " of images. Between two disjoint halves of those images, no share differs by more than"
+                    f" {_between_halves(factors, records):.1f}% of the variance."
                 ),
+                "More kernels, more depth and a finer grid each also give the readout more features.",
                 (
                     "Each run's penalty is fixed by the design. Elsewhere validation picks it, and it matters"
                     " less."
                 ),
             ],
         )
+
+
+def _between_halves(factors: dict[str, np.ndarray], records: list[Record]) -> float:
+    right = np.array([unpack(record["correct"]) for record in records])
+    order = np.random.default_rng(derive_seed("halves")).permutation(right.shape[1])
+    first, second = (importance(factors, right[:, half].mean(1)).shares for half in np.array_split(order, 2))
+    return max(abs(first[name] - second[name]) for name in factors)
 
 
 def _effect(name: str, values: np.ndarray, accuracy: np.ndarray, continuous: bool) -> Lines:

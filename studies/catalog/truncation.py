@@ -16,7 +16,7 @@ from studies.measure import Record, probed, unpack
 from studies.outcomes import Outcomes, series, where_possible
 from studies.population import Population
 from studies.study import Seeds, Study, Trial, register_study
-from studies.tuning import FULL_NETWORK, TunedSettings, with_own_rules
+from studies.tuning import FULL_NETWORK, TunedSettings, tuning_section, with_own_rules
 from studies.verdicts import claim, gap, lead
 
 RAW = "raw pixels"
@@ -98,28 +98,35 @@ class Truncation(Study[TruncationSettings]):
         rule, margin = self.rules[0], self.settings.margin
         names = outcomes.cut_names(rule)
         middle = (len(names) - 1) // 2
-        costs = claim(
-            "Cutting in the middle costs accuracy.",
-            f"{label(rule)} at {names[-1]} minus {label(rule)} at {names[middle]}",
-            outcomes.between((rule, -1), (rule, middle)),
-            margin,
-        )
+        others = [other for other in self.rules[1:] if other in outcomes]
+
+        def cost(arm: str, statement: str, family: int) -> Claim:
+            contrast = f"{label(arm)} at {names[-1]} minus {label(arm)} at {names[middle]}"
+            return claim(statement, contrast, outcomes.between((arm, -1), (arm, middle), family), margin)
+
+        costs = cost(rule, "Cutting in the middle costs accuracy.", 1)
+        elsewhere = {o: cost(o, f"Under {label(o)}, that cut costs accuracy.", len(others)) for o in others}
         saved = 1 - outcomes.mean(rule, "flops", middle) / outcomes.mean(rule, "flops", -1)
         answer = (
             lead(
                 costs,
-                f"The cut costs more than {counted(margin, 'point')}.",
-                "Yes: the cut network is the better one.",
-                f"Yes: the cut costs less than {counted(margin, 'point')}.",
+                f"Under {rule}, the cut costs more than {counted(margin, 'point')}.",
+                f"Under {rule}, yes: the cut network is the better one.",
+                f"Under {rule}, yes: the cut costs less than {counted(margin, 'point')}.",
                 f"This run cannot tell whether the cut costs more than {counted(margin, 'point')}.",
             )
             + f" Cut after block {middle + 1} of {len(names)}, the network scores"
             f" {outcomes.accuracy(rule, middle).value:.1f}%, which is"
             f" {gap(outcomes.between((rule, middle), (rule, -1)))} its last block, with {saved:.0%} less"
             " arithmetic."
-            + (f" Raw pixels give {outcomes.accuracy(RAW).value:.1f}%." if RAW in outcomes else "")
+            + "".join(
+                f" Under {other}, the last block is {gap(made.estimate)} the cut."
+                for other, made in elsewhere.items()
+                if other == BACKPROP
+            )
         )
-        builders = self._where_to_cut, self._against_backprop, self._population, self._budget
+        tuned = partial(tuning_section, self.trials())
+        builders = self._where_to_cut, self._against_backprop, self._population, self._budget, tuned
         return Findings(
             answer=(
                 answer if len(names) > 1 else "A network of one block has no middle to cut. Give more widths."
@@ -127,9 +134,9 @@ class Truncation(Study[TruncationSettings]):
             terms=(
                 "At each cut, a linear classifier reads the frozen features. Obv learns its filters block by"
                 " block with no gradients; local uses gradients inside one block at a time; backprop trains"
-                f" the same network end to end. The answer is for {label(rule)}."
+                " the same network end to end."
             ),
-            claims=[costs] if len(names) > 1 else [],
+            claims=[costs, *elsewhere.values()] if len(names) > 1 else [],
             figure=self._headline(outcomes),
             sections=where_possible(*(partial(build, outcomes) for build in builders)),
             limits=[
@@ -200,6 +207,12 @@ class Truncation(Study[TruncationSettings]):
             [f"The same classifier on raw pixels scores {outcomes.accuracy(RAW).percent()}."]
             if RAW in outcomes
             else []
+        )
+        first, cuts = self.rules[0], outcomes.cut_names(self.rules[0])
+        middle = cuts[(len(cuts) - 1) // 2]
+        text.append(
+            f"A whole network can also read all its blocks at once, with more features. Under {first}, that"
+            f" fused readout is {gap(outcomes.between((first, None), (first, middle)))} {middle} alone."
         )
         return Section(title="Where to cut", text=text, tables=[choice, depth_table(outcomes, self.rules)])
 
@@ -321,8 +334,8 @@ class Truncation(Study[TruncationSettings]):
         return Section(
             title="Controls: equal feature counts and shuffled labels",
             text=[
-                f"The cuts above give their readouts {own} features, and more features alone can raise"
-                f" accuracy. Here each cut gives at most {self.settings.feature_budget:,}, drawn at random."
+                f"The cuts above give their readouts {own} features. Since their number alone can change"
+                f" accuracy, here each cut gives at most {self.settings.feature_budget:,}, drawn at random."
                 " With shuffled labels a probe should score no better than guessing."
             ],
             tables=[

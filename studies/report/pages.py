@@ -32,15 +32,17 @@ def render(results: Results) -> dict[str, bytes | str]:
         "findings": results.findings,
         "settings": settings_toml(results.settings),
         "verdicts": VERDICTS,
-        "panel_file": _panel_file,
-        "effect": _effect,
         "duration": _duration(results.provenance.seconds),
         "embedded": lambda name: f"data:image/svg+xml;base64,{base64.b64encode(drawn[name]).decode()}",
         "fenced": _fenced,
     }
     html = _templates(autoescape=True).get_template("report.html.jinja").render(shared)
-    markdown = _templates(finalize=_inert_markdown).get_template("report.md.jinja").render(shared)
+    markdown = markdown_page("report.md.jinja", **shared)
     return {**drawn, HTML: html, MARKDOWN: markdown, SHEET: trials_csv(results.trials)}
+
+
+def markdown_page(template: str, **values: Any) -> str:
+    return _templates(finalize=_inert_markdown).get_template(template).render(values)
 
 
 def _templates(**options: Any) -> Environment:
@@ -49,6 +51,7 @@ def _templates(**options: Any) -> Environment:
         loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, **options
     )
     templates.filters["verbatim"] = _Verbatim
+    templates.globals.update(panel_file=_panel_file, effect=_effect)
     return templates
 
 
