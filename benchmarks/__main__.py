@@ -6,12 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks import ablation, elm, presets, probing, race, scaling
+from benchmarks import ablation, elm, lenet, presets, probing, race, scaling
+from layerwise.fitting import METHOD_VERSION
+from layerwise.plan import PRESETS
+from layerwise.seeds import digest
 from studies.results import Provenance
 
 JOBS: dict[str, Any] = {
-    job.__name__.rpartition(".")[2]: job for job in (presets, race, elm, probing, ablation, scaling)
+    job.__name__.rpartition(".")[2]: job for job in (presets, race, elm, probing, ablation, scaling, lenet)
 }
+TITLES = {"elm": "ELM", "lenet": "LeNet-5"}
 
 
 def main(
@@ -25,17 +29,18 @@ def main(
     if strangers := set(jobs or ()) - JOBS.keys():
         raise typer.BadParameter(f"no job named {', '.join(strangers)}. Choose from: {', '.join(JOBS)}.")
     out.mkdir(parents=True, exist_ok=True)
+    work = out / ".runs" / digest(METHOD_VERSION, repr(PRESETS))
     for name in jobs or JOBS:
         if not (path := out / f"{name}.json").is_file():
             machine = Provenance.here(f"python -m benchmarks {name}", 0).model_dump(exclude={"seconds"})
-            path.write_text(json.dumps({**machine, "runs": JOBS[name].measure(out / ".runs")}, indent=1))
+            path.write_text(json.dumps({**machine, "runs": JOBS[name].measure(work)}, indent=1))
     page = (
         "# Benchmark results\n\nWritten by `make bench`. A figure in brackets is the range over the runs.\n"
     )
     for name, job in JOBS.items():
         if (path := out / f"{name}.json").is_file():
             stored = json.loads(path.read_text())
-            title = name.upper() if job is elm else name.capitalize()
+            title = TITLES.get(name, name.capitalize())
             section = f"\n## {title}\n\n{job.__doc__}\n\n{job.present(stored['runs'])}"
             section += f"\n`{stored['command']}` on {stored['hardware']}.\n"
             print(section)

@@ -32,7 +32,7 @@ Plugins = Annotated[
 Wandb = Annotated[str | None, Option(metavar="online|offline|disabled", help="Log to Weights & Biases.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run in the --out folder.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and all else on stderr.")]
-Size = Annotated[str, Option(metavar="quick|full", help="Minutes, or about an hour, on 2 cores.")]
+Size = Annotated[str, Option(metavar="quick|full", help="Minutes, or up to an hour, on 2 cores.")]
 Weights = Annotated[str | None, Option(metavar="none|balanced", help="Weigh rare classes up.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where the heavy products run.")]
 Memory = Annotated[str | None, Option(metavar="SIZE", help="A budget for each process, such as 2GiB.")]

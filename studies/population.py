@@ -6,11 +6,10 @@ from typing import Self
 import numpy as np
 from scipy.stats import rankdata
 
-from layerwise.seeds import derive_seed
 from studies.findings import Estimate
 from studies.measure import unpack
 from studies.outcomes import Outcomes
-from studies.statistics import rank_correlation, rate
+from studies.statistics import halves, rank_correlation, rate
 
 
 @dataclass(frozen=True)
@@ -29,8 +28,7 @@ class Population:
     def of(cls, outcomes: Outcomes, arms: list[str]) -> Self:
         members = [(arm, *each) for arm in outcomes.finished(arms) for each in outcomes.by_seed(arm).items()]
         correct = np.array([[unpack(cut["correct"]) for cut in record["cuts"]] for *_, record in members])
-        order = np.random.default_rng(derive_seed("halves")).permutation(correct.shape[2])
-        first, second = order[: max(1, len(order) // 2)], order[len(order) // 2 :]
+        first, second = halves(correct.shape[2])
         low, top = 100 * correct[:, :, first].mean(2), 100 * correct[:, -1, second].mean(1)
         return cls([arm for arm, *_ in members], [seed for _, seed, _ in members], low, top)
 

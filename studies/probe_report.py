@@ -1,17 +1,13 @@
 """The findings of `layerwise probe`: where to cut, what that saves, and what it costs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
-
-import numpy as np
 
 from probes import ProbePlan, ProbeResult
 from studies.charts import ACCURACY, BANDS
 from studies.findings import (
     Claim,
-    Estimate,
     Figure,
     Findings,
     Heatmap,
@@ -22,9 +18,10 @@ from studies.findings import (
     amount,
     counted,
 )
-from studies.measure import Record, probed, scored, unpack
+from studies.measure import Record, probed, scored
 from studies.outcomes import Outcome, Outcomes, series
-from studies.statistics import mcnemar, paired_points, percent_right
+from studies.probe_outcomes import CutOutcome, ModelOutcome
+from studies.statistics import mcnemar
 from studies.verdicts import claim, gap
 
 UNTRAINED = "random weights"
@@ -54,7 +51,7 @@ def probe_record(result: ProbeResult, latencies: Sequence[float], recommended: s
 def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequence[str]) -> Findings:
     """`outcomes` has one entry for each model and seed. The report is about the first model."""
     found = Outcomes(outcomes)
-    main, *others = models = [_Model(name, found[name]) for name in found]
+    main, *others = models = [ModelOutcome(name, found[name]) for name in found]
     chosen, last, margin = main.recommended, main.cuts[-1], 100 * plan.tolerance
     answer, claims = f"Cut after {chosen.name}, which scores {chosen.accuracy.percent()}. ", []
     if chosen is last:
@@ -94,39 +91,6 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Cut:
-    """One cut's record under each seed."""
-
-    records: Sequence[Record]
-
-    @property
-    def name(self) -> str:
-        return str(self.records[0]["name"])
-
-    @property
-    def right(self) -> list[np.ndarray]:
-        return [unpack(record["correct"]) for record in self.records]
-
-    @property
-    def accuracy(self) -> Estimate:
-        return percent_right(self.right)
-
-    def mean(self, key: str) -> float:
-        return fmean(record[key] for record in self.records)
-
-    def minus(self, other: "_Cut") -> Estimate:
-        return paired_points(self.right, other.right)
-
-
-class _Model:
-    def __init__(self, name: str, records: Sequence[Record]) -> None:
-        self.name, self.records = name, records
-        self.cuts = [_Cut(seeds) for seeds in zip(*(record["cuts"] for record in records), strict=True)]
-        self.recommended = next(cut for cut in self.cuts if cut.name == records[0]["recommended"])
-        self.has_control = records[0]["cuts"][0]["control_accuracy"] is not None
-
-
 def _limits(plan: ProbePlan, seeds: int) -> list[str]:
     limits = [
         "The intervals cover the draw of test images, and not that of training images (--seeds adds it)."
@@ -146,19 +110,19 @@ def _limits(plan: ProbePlan, seeds: int) -> list[str]:
     )
 
 
-def _paired(statement: str, first: _Cut, second: _Cut, a: str, b: str, margin: float) -> Claim:
+def _paired(statement: str, first: CutOutcome, second: CutOutcome, a: str, b: str, margin: float) -> Claim:
     contrast = f"{a} minus {b}, on the same test images"
     if len(first.records) == 1:
         contrast += f" (McNemar's p = {mcnemar(first.right[0], second.right[0]):.2g})"
     return claim(statement, contrast, first.minus(second), margin)
 
 
-def _figure(models: Sequence[_Model]) -> Figure:
+def _figure(models: Sequence[ModelOutcome]) -> Figure:
     main = models[0]
     raw, *cuts = main.cuts
 
     def panel(key: str, label: str, unit: float) -> Lines:
-        def line(model: _Model) -> Series:
+        def line(model: ModelOutcome) -> Series:
             deep = model.cuts[1:]
             return series(model.name, [cut.mean(key) / unit for cut in deep], [cut.accuracy for cut in deep])
 
@@ -192,12 +156,12 @@ def _figure(models: Sequence[_Model]) -> Figure:
     )
 
 
-def _every_cut(model: _Model, k: int) -> Section:
+def _every_cut(model: ModelOutcome, k: int) -> Section:
     shares = {"Balanced": "balanced_accuracy"}
     shares |= {"Top-5": "top5_accuracy"} if k > 5 else {}
     shares |= {"Shuffled": "control_accuracy"} if model.has_control else {}
 
-    def row(cut: _Cut) -> dict[str, str]:
+    def row(cut: CutOutcome) -> dict[str, str]:
         return {
             "Cut": cut.name,
             "Validation": f"{100 * cut.mean('validation_accuracy'):.1f}",
@@ -224,7 +188,7 @@ def _every_cut(model: _Model, k: int) -> Section:
     )
 
 
-def _comparison(main: _Model, other: _Model, margin: float) -> Section:
+def _comparison(main: ModelOutcome, other: ModelOutcome, margin: float) -> Section:
     ours, theirs, a, b = main.cuts[1:], other.cuts[1:], main.recommended, other.recommended
     statement = f"{main.name} is more accurate than {other.name}, each at its recommended cut."
     made = _paired(statement, a, b, f"The first at {a.name}", f"the second at {b.name}", margin)
@@ -261,10 +225,10 @@ def _comparison(main: _Model, other: _Model, margin: float) -> Section:
     )
 
 
-def _by_class(chosen: _Cut, last: _Cut, classes: Sequence[str]) -> Section:
+def _by_class(chosen: CutOutcome, last: CutOutcome, classes: Sequence[str]) -> Section:
     shown = [chosen] if chosen is last else [chosen, last]
 
-    def recall(cut: _Cut, index: int) -> float:
+    def recall(cut: CutOutcome, index: int) -> float:
         return 100 * fmean(record["class_accuracies"][index] for record in cut.records)
 
     present = [index for index, each in enumerate(chosen.records[0]["class_accuracies"]) if each is not None]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from layerwise.seeds import derive_seed
 from studies.findings import Estimate
 
 RISK = 0.05
@@ -91,6 +92,12 @@ def rate(hits: int, tries: int) -> Estimate:
     """A share in percent, with Wilson's interval."""
     low, high = stats.binomtest(hits, tries).proportion_ci(method="wilson")
     return Estimate(value=100 * hits / tries, low=100 * low, high=100 * high)
+
+
+def halves(n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Two disjoint halves of n test images, always the same ones. A lone image serves as both."""
+    order = np.random.default_rng(derive_seed("halves")).permutation(n)
+    return order[: max(1, n // 2)], order[n // 2 :]
 
 
 def mcnemar(first: ArrayLike, second: ArrayLike) -> float:

@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 
 import layerwise
+from layerwise.codes import CODES
+from layerwise.rule import RULES
 from studies import cli
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -98,6 +100,14 @@ def command(monkeypatch, capsys):
         return ran
 
     return run
+
+
+@pytest.fixture
+def forget_plugins():
+    """Afterwards, what `examples/own_ideas.py` registers is gone again."""
+    yield
+    RULES.pop("pca", None)
+    CODES.pop("thermometer", None)
 
 
 @pytest.fixture

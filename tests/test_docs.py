@@ -1,4 +1,6 @@
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from studies.config import configured
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICKER = {"fit": ["--widths", "8,8"], "study": ["--seeds", "1"]}
 
 
 def examples(language):
@@ -26,6 +29,30 @@ def test_python_examples_run_and_show_or_save_something(code, capsys):
     assert capsys.readouterr().out or Path("small/model.json").is_file()
 
 
+def command_examples():
+    pages = ((page, re.findall(r"^layerwise .*", page.read_text("utf-8"), re.M)) for page in PAGES)
+    return [pytest.param(lines, id=page.name) for page, lines in pages if lines]
+
+
+@pytest.mark.parametrize("lines", command_examples())
+def test_command_examples_run_on_stand_ins(lines, command, write_folders, forget_plugins):
+    from transformers import ResNetConfig, ResNetModel
+
+    for name in ("my-photos", "new-photos", "plates", "big"):
+        write_folders(Path(name), each=12)
+    # Transformers prefers a folder of the model's name to a download.
+    ResNetModel(ResNetConfig(embedding_size=4, hidden_sizes=[16], depths=[2])).save_pretrained(
+        "microsoft/resnet-50"
+    )
+    for name in ("examples", "reports/published/sensitivity-cifar10"):
+        shutil.copytree(ROOT / name, name)
+    for line in lines:
+        words = shlex.split(line.replace("--data cifar10", "--data sample"), comments=True)[1:]
+        words += QUICKER.get(words[0], [])
+        ran = command(*words)
+        assert ran.out or ran.err
+
+
 @pytest.mark.parametrize("text", examples("toml"))
 def test_settings_examples_are_read(text):
     Path("example.toml").write_text(text)
@@ -38,7 +65,7 @@ def test_every_setting_is_explained(kind):
     assert not [name for name in kind.model_fields if f"`{name}`" not in page]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "reports" / "README.md"], ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text("utf-8"))
     assert not [target for target in targets if not (page.parent / target).exists()]

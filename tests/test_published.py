@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+import layerwise
 from benchmarks import ablation
 from benchmarks.__main__ import JOBS
 from benchmarks.presets import SEEDS
+from layerwise.plan import PRESETS
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = ROOT / "benchmarks" / "published"
@@ -32,3 +34,33 @@ def test_the_readme_repeats_the_measured_accuracies(preset):
     seconds = statistics.mean(run["seconds"] for run in found[-1])
     cells = [f"`{preset}`", *(f"{accuracy(some):.2f}" for some in found), f"{seconds:.0f} s"]
     assert " | ".join(cells) in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_the_readme_repeats_the_race_against_backprop():
+    race, page = runs("race"), " ".join((ROOT / "README.md").read_text("utf-8").split())
+    means = {name: accuracy(some) for name, some in race.items()}
+    for name in ("backprop, 60 s", "backprop, 300 s"):
+        assert f"{means[name]:.1f}%" in page
+    leads = means["backprop, 60 s"] - means["obv, fast"], means["backprop, 300 s"] - means["obv, balanced"]
+    assert "{:.0f} and {:.0f} points above".format(*leads) in page
+    few, more = (means[f"obv, {n} images"] - means[f"backprop, {n} images"] for n in ("1,000", "5,000"))
+    assert f"{-more:.1f} points behind with 5,000 images, and {few:.1f} ahead with 1,000" in page
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_the_table_of_presets_is_the_code(name):
+    preset, specs = PRESETS[name], layerwise.Plan(preset=name).blocks((3, 32, 32))
+    sizes = sum(spec.features for spec in specs), preset.block_images, preset.directions
+    cells = [f"`{name}`", *(", ".join(map(str, each)) for each in (preset.widths, preset.grids))]
+    cells += [*(f"{size:,}" for size in sizes), f"{preset.training_views}, {preset.views}"]
+    assert " | ".join(cells) in (ROOT / "docs" / "method.md").read_text("utf-8")
+
+
+def test_the_bytes_that_workers_exchange_follow_from_their_formulas():
+    preset, specs, k = PRESETS["fast"], layerwise.Plan().blocks((3, 32, 32)), 10
+    p, f, d = specs[2].patch_size, specs[2].features, sum(spec.features for spec in specs)
+    sizes = 8 * p**2, 4 * preset.directions**2 * k, 4 * p * specs[2].width, 8 * f * (f + k)
+    page = (ROOT / "docs" / "scaling.md").read_text("utf-8")
+    for size in (*sizes, 4 * k * preset.block_images):
+        assert f"| {size / 1e6:.1f} MB |" in page
+    assert f"| {(8 * d * (d + k) + 4 * d * 5000) / 1e6:.0f} MB |" in page

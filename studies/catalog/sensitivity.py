@@ -17,13 +17,14 @@ from studies.findings import Figure, Findings, Intervals, Lines, Section, Series
 from studies.importance import importance
 from studies.measure import Record, unpack
 from studies.outcomes import Missing, Outcomes, series
-from studies.statistics import over_seeds
+from studies.statistics import halves, over_seeds
 from studies.study import Seeds, Study, StudySettings, Trial, register_study
 from studies.tuning import SMALL_NETWORK
 from studies.verdicts import claim
 
 KERNELS, SIZE, DEPTH, GRID = "number of kernels", "kernel size", "depth", "pooling grid"
 PENALTY, CODE, IMAGES, DUMMY = "penalty", "code", "amount of data", "dummy (control)"
+FEATURES = "number of features"
 # The additive model has about 20 terms, and needs runs to spare.
 MIN_RUNS = 32
 BINS = 4
@@ -135,7 +136,8 @@ class Sensitivity(Study[SensitivitySettings]):
                 f" {number(shares.shares[second], 0)}%."
             ),
             terms=(
-                f"{len(records)} CNNs were trained block by block, with all settings varied at once. The"
+                f"{len(records)} CNNs were trained block by block, with all settings varied at once, in one"
+                " Latin hypercube a seed. The"
                 " pooling grid is how many cells a side the final linear classifier sees of each map, and"
                 " the penalty is its ridge regularisation. The dummy changes nothing, so it shows what no"
                 " effect looks like."
@@ -160,7 +162,8 @@ class Sensitivity(Study[SensitivitySettings]):
                     text=[
                         f"Accuracy ran from {accuracy.min():.1f} to {accuracy.max():.1f}%. Main effects"
                         f" together explain {shares.explained:.0f}% of its variance; the rest is interaction"
-                        " between settings, and noise."
+                        " between settings, and noise.",
+                        _through_features(factors, records, accuracy),
                     ],
                     figures=[
                         Figure(
@@ -191,7 +194,6 @@ class Sensitivity(Study[SensitivitySettings]):
                     " of images. Between two disjoint halves of those images, no share differs by more than"
                     f" {_between_halves(factors, records):.1f}% of the variance."
                 ),
-                "More kernels, more depth and a finer grid each also give the readout more features.",
                 (
                     "Each run's penalty is fixed by the design. Elsewhere validation picks it, and it matters"
                     " less."
@@ -200,10 +202,18 @@ class Sensitivity(Study[SensitivitySettings]):
         )
 
 
+def _through_features(factors: dict[str, np.ndarray], records: list[Record], accuracy: np.ndarray) -> str:
+    counts = {FEATURES: np.log([sum(cut["features"] for cut in record["cuts"]) for record in records])}
+    others = {name: values for name, values in factors.items() if name not in (KERNELS, DEPTH, GRID)}
+    return (
+        "More kernels, more depth and a finer grid all give the readout more features. With that one number"
+        f" in place of the three, main effects explain {importance(others | counts, accuracy).explained:.0f}%."
+    )
+
+
 def _between_halves(factors: dict[str, np.ndarray], records: list[Record]) -> float:
     right = np.array([unpack(record["correct"]) for record in records])
-    order = np.random.default_rng(derive_seed("halves")).permutation(right.shape[1])
-    first, second = (importance(factors, right[:, half].mean(1)).shares for half in np.array_split(order, 2))
+    first, second = (importance(factors, right[:, half].mean(1)).shares for half in halves(right.shape[1]))
     return max(abs(first[name] - second[name]) for name in factors)
 
 

@@ -88,3 +88,44 @@ def test_a_budget_gives_every_cut_as_many_features(network, garments):
 def test_lenet5_is_probed_from_c1_to_f6(garments):
     names = [cut.name for cut in probes.probe(layerwise.LeNet5(), garments).cuts]
     assert names == ["input", "C1", "S2", "C3", "S4", "C5", "F6"]
+
+
+@pytest.mark.parametrize("classifier", PEERS)
+def test_draws_probed_together_equal_each_probed_alone(network, garments, classifier):
+    draws = [garments.resplit(seed, 200, 100) for seed in range(3)]
+    plan = probes.ProbePlan(classifier=classifier, features=60)
+    together = probes.probe_draws(probes.Subject.of(network, garments.train.images), draws, plan=plan)
+    for data, result in zip(draws, together, strict=True):
+        for cut, alone in zip(result.cuts, probes.probe(network, data, plan=plan).cuts, strict=True):
+            assert torch.equal(cut.test.predictions, alone.test.predictions)
+            assert (cut.validation_accuracy, cut.control_accuracy) == (
+                alone.validation_accuracy,
+                alone.control_accuracy,
+            )
+    assert not torch.equal(*(result.cuts[1].test.predictions for result in together[:2]))
+
+
+def test_draws_with_other_test_images_are_refused(network, garments):
+    subject = probes.Subject.of(network, garments.train.images)
+    with pytest.raises(layerwise.UserError, match="different test images"):
+        probes.probe_draws(subject, [garments, garments.with_test_size(50)])
+
+
+def test_the_recommended_cut_follows_the_mean_over_draws(network, garments):
+    result = probes.probe(network, garments, features=20)
+
+    def planted(*accuracies):
+        pairs = zip(result.cuts, (1, *accuracies), strict=True)
+        return replace(result, cuts=[replace(cut, validation_accuracy=value) for cut, value in pairs])
+
+    first, second = planted(0.9, 0.8, 0.7), planted(0.6, 0.89, 1.0)
+    assert (first.recommended.name, second.recommended.name) == ("block1", "block3")
+    assert probes.recommended_cut([first, second]) == "block2"
+
+
+def test_bfloat16_rounds_the_features_and_leaves_the_answers_and_the_model(network, garments):
+    exact, rounded = (probes.probe(network, garments, bfloat16=flag) for flag in (False, True))
+    a, b = (result.features["validation"]["block2"] for result in (exact, rounded))
+    assert b.dtype == torch.float32 and 0 < (a - b).norm() < 0.03 * a.norm()
+    scores = rounded.truncate("block2")(garments.test.images)
+    assert (scores.argmax(1) == exact["block2"].test.predictions).float().mean() > 0.95

@@ -164,3 +164,19 @@ def test_a_broken_settings_file_is_refused_before_training(command, content, mes
     Path("bad.toml").write_bytes(content)
     assert message in command("study", "truncation", "--config", "bad.toml", status=2).err
     assert not Path("reports").exists()
+
+
+def test_a_probe_with_seeds_reports_their_mean_at_one_stored_cut(command):
+    command("fit", "--out", "m", "--widths", "4,4,4", "--train-size", 100)
+    arguments = "probe", "m", "--train-size", 80, "--test-size", 200, "--out", "p"
+    printed = json.loads(command(*arguments, "--seeds", 3, "--seed", 4, "--untrained", "--json").out)
+    assert [printed["seed"], *(each["seed"] for each in printed["compared"])] == [4, 4]
+    results = read_results(Path("p"))
+    records = [trial.record for trial in results.trials if trial.arm == "m"]
+    assert len({record["correct"] for record in records}) == 3 and len(printed["further_seeds"]) == 4
+    assert {record["recommended"] for record in records} == {
+        json.loads(Path("p/probe.json").read_text())["recommended"]
+    }
+    assert f"{100 * np.mean([r['test_accuracy'] for r in records]):.1f}%" in results.findings.answer
+    assert "3 draws" in Path("p/report.md").read_text()
+    assert "further seeds was 2" in command(*arguments, "--seed", 4, "--untrained", status=2).err

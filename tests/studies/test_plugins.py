@@ -3,18 +3,11 @@ from pathlib import Path
 import pytest
 
 import layerwise
-from layerwise.codes import CODES
 from layerwise.rule import RULES
 from studies.results import read_results
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_ideas.py"
-
-
-@pytest.fixture(autouse=True)
-def forget_afterwards():
-    yield
-    RULES.pop("pca", None)
-    CODES.pop("thermometer", None)
+pytestmark = pytest.mark.usefixtures("forget_plugins")
 
 
 def test_a_users_rule_and_code_join_the_built_in_comparison(command, npz):

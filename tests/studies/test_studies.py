@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from layerwise import Diverged
 from studies.findings import Findings
 from studies.results import read_results
 from studies.runner import run_study
-from studies.study import Study, StudySettings, Trial, find_study
+from studies.study import FocusedSettings, Study, StudySettings, Trial, find_study
 
 SIZES = {"seeds": 2, "train_size": 150, "validation_size": 40, "test_size": 40}
 TUNED = {
@@ -139,6 +140,40 @@ def test_other_settings_or_data_need_overwrite_which_spares_the_users_files(garm
             run_study(other, tmp_path)
     assert len(run_study(Scripted(garments, seeds=2), tmp_path, overwrite=True).trials) == 2
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_run_stored_before_a_setting_existed_resumes_while_that_is_off(garments, tmp_path):
+    run_study(Scripted(garments), tmp_path)
+    later = Scripted(garments)
+    later.settings = FocusedSettings(seeds=3)
+    assert len(run_study(later, tmp_path).trials) == 3 and not later.ran
+    later.settings = FocusedSettings(seeds=3, extra_seeds=1)
+    with pytest.raises(layerwise.UserError, match="extra_seeds"):
+        run_study(later, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name, primary, other",
+    [
+        ("truncation", ["obv"], "backprop"),
+        ("obv-midtargets", ["obv", "patches", "random"], "projection"),
+        ("granularity", ["equal width", "depth 1 widened", "depth 5 widened"], "no more pooling"),
+        ("lenet5", ["LeNet-5", "fully connected"], "full C3"),
+    ],
+)
+def test_extra_seeds_go_to_the_arms_of_the_primary_contrast(garments, name, primary, other):
+    kind = find_study(name)
+    seeds = Counter(trial.arm for trial in kind(kind.quick.but(seeds=2, extra_seeds=3), garments).trials())
+    assert {seeds[arm] for arm in primary} == {5} and seeds[other] == 2
+
+
+def test_the_report_counts_what_validation_chose(command):
+    tuning = [{"whitening": 1e9}, {}]
+    command(*configure("obv-midtargets", rules=["projection"], codes=[], headless_m=[], tuning=tuning))
+    report = Path("reports/obv-midtargets-sample/report.md").read_text()
+    trials = read_results(Path("reports/obv-midtargets-sample")).trials
+    damped = sum("whitening" in trial.record["plan"] for trial in trials if trial.arm == "projection")
+    assert f"| projection | whitening 1000000000.0: {damped}; whitening 1.0: {2 - damped} |" in report
 
 
 def test_overwrite_never_replaces_a_file_that_no_run_wrote(garments, tmp_path):
