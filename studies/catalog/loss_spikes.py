@@ -84,17 +84,7 @@ class LossSpikes(Study[SpikeSettings]):
 
     name = "loss-spikes"
     quick = SpikeSettings()
-    full = SpikeSettings(
-        seeds=8,
-        train_size=8200,
-        validation_size=500,
-        test_size=2000,
-        widths=(16, 32, 64),
-        epochs=12,
-        batch_size=64,
-        probed_spikes=12,
-        network=SMALL_NETWORK,
-    )
+    full = SpikeSettings(seeds=14, train_size=4100, test_size=2000, probed_spikes=4)
 
     def _layout(self, n: int) -> tuple[int, int]:
         """The baseline's batch size, and how many of the n images fill whole batches in every arm."""
