@@ -54,13 +54,15 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
     main, *others = models = [ModelOutcome(name, found[name]) for name in found]
     chosen, last, margin = main.recommended, main.cuts[-1], 100 * plan.tolerance
     answer, claims = f"Cut after {chosen.name}, which scores {chosen.accuracy.percent()}. ", []
-    if chosen is last:
+    if len(main.cuts) == 2:
+        answer = f"The one cut probed, {last.name}, scores {last.accuracy.percent()}."
+    elif chosen is last:
+        earlier = _best(main.cuts[1:-1])
         answer = (
-            f"Keep it whole: no earlier cut comes within the margin of {last.name} on validation images. "
-            f"That cut scores {last.accuracy.percent()}."
+            f"Keep it whole: {last.name} scores {last.accuracy.percent()}. The best earlier cut on validation"
+            f" images, {earlier.name}, is {gap(earlier.minus(last))} it."
         )
-        if len(main.cuts) == 2:
-            answer = f"The one cut probed, {last.name}, scores {last.accuracy.percent()}."
+        claims = [_costs("Even the best earlier cut costs accuracy.", last, earlier, margin)]
     else:
         flops, latency = (
             1 - chosen.mean(key) / last.mean(key) if last.mean(key) else 0 for key in ("flops", "latency_ms")
@@ -69,10 +71,10 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
             f"That is {gap(chosen.minus(last))} the deepest cut, {last.name}, "
             f"and saves {flops:.0%} of its FLOPs and {latency:.0%} of its measured time."
         )
-        claims = [_paired("Cutting there costs accuracy.", last, chosen, last.name, chosen.name, margin)]
+        claims = [_costs("Cutting there costs accuracy.", last, chosen, margin)]
     cheap = [cut for cut in main.cuts[1:] if cut.mean("flops") <= last.mean("flops") / 2]
     if cheap and chosen not in cheap:
-        half = max(cheap, key=lambda cut: cut.mean("validation_accuracy"))
+        half = _best(cheap)
         answer += f" The best cut within half the FLOPs, {half.name}, is {gap(half.minus(last))} the deepest."
     sections = [_every_cut(model, len(classes)) for model in models]
     sections[1:1] = [_comparison(main, other, margin) for other in others]
@@ -91,6 +93,14 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
     )
 
 
+def _best(cuts: Sequence[CutOutcome]) -> CutOutcome:
+    return max(cuts, key=lambda cut: cut.mean("validation_accuracy"))
+
+
+def _costs(statement: str, last: CutOutcome, cut: CutOutcome, margin: float) -> Claim:
+    return _paired(statement, last, cut, last.name, cut.name, margin)
+
+
 def _limits(plan: ProbePlan, seeds: int) -> list[str]:
     limits = [
         "The intervals cover the draw of test images, and not that of training images (--seeds adds it)."
@@ -100,14 +110,13 @@ def _limits(plan: ProbePlan, seeds: int) -> list[str]:
         "A probe measures what is easy to read from frozen features. Fine-tuning can reach more, and so can"
         " more training images.",
         "Times are for this machine's CPU at one batch size, with preprocessing and without the probe.",
-        "Cuts differ in how many features they give; --features gives them all the same number."
+        "Cuts can differ in how many features they give; --features gives them all the same number."
         if plan.features is None
         else f"Each cut gave at most {plan.features:,} features, drawn at random.",
     ]
-    return (
-        limits
-        + ["Features were computed in bfloat16, and times in the model's own precision."] * plan.bfloat16
-    )
+    if plan.bfloat16:
+        limits.append("Features were computed in bfloat16, and times in the model's own precision.")
+    return limits
 
 
 def _paired(statement: str, first: CutOutcome, second: CutOutcome, a: str, b: str, margin: float) -> Claim:
