@@ -62,7 +62,6 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
             f"Keep it whole: {last.name} scores {last.accuracy.percent()}. The best earlier cut on validation"
             f" images, {earlier.name}, is {gap(earlier.minus(last))} it."
         )
-        claims = [_costs("Even the best earlier cut costs accuracy.", last, earlier, margin)]
     else:
         flops, latency = (
             1 - chosen.mean(key) / last.mean(key) if last.mean(key) else 0 for key in ("flops", "latency_ms")
@@ -71,7 +70,7 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
             f"That is {gap(chosen.minus(last))} the deepest cut, {last.name}, "
             f"and saves {flops:.0%} of its FLOPs and {latency:.0%} of its measured time."
         )
-        claims = [_costs("Cutting there costs accuracy.", last, chosen, margin)]
+        claims = [_paired("Cutting there costs accuracy.", last, chosen, last.name, chosen.name, margin)]
     cheap = [cut for cut in main.cuts[1:] if cut.mean("flops") <= last.mean("flops") / 2]
     if cheap and chosen not in cheap:
         half = _best(cheap)
@@ -95,10 +94,6 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
 
 def _best(cuts: Sequence[CutOutcome]) -> CutOutcome:
     return max(cuts, key=lambda cut: cut.mean("validation_accuracy"))
-
-
-def _costs(statement: str, last: CutOutcome, cut: CutOutcome, margin: float) -> Claim:
-    return _paired(statement, last, cut, last.name, cut.name, margin)
 
 
 def _limits(plan: ProbePlan, seeds: int) -> list[str]:

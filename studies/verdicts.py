@@ -48,6 +48,8 @@ def mid_sentence(text: str) -> str:
 
 
 def gap(estimate: Estimate) -> str:
-    """For "A scores … B": how far above or below, with the interval."""
+    """For "A scores … B": how far above or below, with the interval of that distance."""
     side = "above" if estimate.value >= 0 else "below"
+    if side == "below" and estimate.low is not None and estimate.high is not None:
+        estimate = estimate.model_copy(update={"low": -estimate.high, "high": -estimate.low})
     return f"{number(abs(estimate.value))} points ({estimate.interval()}) {side}"

@@ -205,9 +205,10 @@ class Sensitivity(Study[SensitivitySettings]):
 def _through_features(factors: dict[str, np.ndarray], records: list[Record], accuracy: np.ndarray) -> str:
     counts = {FEATURES: np.log([sum(cut["features"] for cut in record["cuts"]) for record in records])}
     others = {name: values for name, values in factors.items() if name not in (KERNELS, DEPTH, GRID)}
+    explained = importance(others | counts, accuracy).explained
     return (
         "More kernels, more depth and a finer grid all give the readout more features. With that one number"
-        f" in place of the three, main effects explain {importance(others | counts, accuracy).explained:.0f}%."
+        f" in place of the three, main effects explain {explained:.0f}%."
     )
 
 

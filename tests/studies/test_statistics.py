@@ -10,7 +10,7 @@ from studies.outcomes import Outcome, Outcomes
 from studies.population import Population
 from studies.spikes import find_spikes
 from studies.statistics import mcnemar, over_seeds, paired_points, paired_rates, rank_correlation
-from studies.verdicts import claim, lead, verdict
+from studies.verdicts import claim, gap, lead, verdict
 
 
 def planted(accuracies, seeds=5, images=20_000):
@@ -131,3 +131,8 @@ def test_the_sensitivity_ranking_recovers_planted_shares():
     assert found.ranked() == ["bowl", "kind", "idle"]
     for name, share in {"bowl": 900 / 14, "kind": 400 / 14, "idle": 0}.items():
         assert found.of(name).low <= share <= found.of(name).high
+
+
+def test_a_gap_in_words_gives_the_interval_of_its_own_direction():
+    assert gap(Estimate(value=-1.7, low=-2.5, high=0.3)) == "1.7 points (95% interval −0.3 to +2.5) below"
+    assert gap(Estimate(value=1.7, low=-0.3, high=2.5)) == "1.7 points (95% interval −0.3 to +2.5) above"
