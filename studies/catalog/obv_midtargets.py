@@ -172,9 +172,11 @@ class ObvMidtargets(Study[MidtargetSettings]):
             self.settings.margin,
         )
         margin = f"{self.settings.margin:g} points"
+        one_hot = self._code_claims(outcomes, degraded=False).get(f"bnv, under {OBV}")
+        is_outdone = one_hot is not None and (one_hot.estimate.high or 0) < 0
         opening = lead(
             helps,
-            "Yes.",
+            "Yes, though one-hot targets serve better." if is_outdone else "Yes.",
             "No.",
             f"OBV targets make no difference beyond {margin}.",
             f"This run cannot tell whether OBV targets gain more than {margin}.",
