@@ -37,8 +37,8 @@ class TunedSettings(FocusedSettings):
         return (
             f"For each seed, validation images chose among {counted(len(self.tuning), 'setting')} for each"
             f" closed-form arm and {counted(len(self.learning_rates), 'learning rate')} for each arm that"
-            f" descends, over {self.network.descent.epochs} epochs. Wider tuning or longer training could"
-            " move any arm."
+            f" descends, over {self.network.descent.epochs} epochs, by the fused readout. Wider tuning or"
+            " longer training could move any arm."
         )
 
 

@@ -51,7 +51,8 @@ class Truncation(Study[TruncationSettings]):
         test_size=10000,
         # These widths give every cut 576 features, so that no cut wins by having more.
         network=FULL_NETWORK.but(widths=(18, 32, 72, 72), directions=128, descent={"epochs": 8}),
-        tuning=({}, {"whitening": 10.0}),
+        # More damping ties on the fused readout and costs the last block, which would flatter the cut.
+        tuning=({},),
         population_widths=(8, 12, 16, 24),
         group_size=10,
     )
@@ -111,14 +112,14 @@ class Truncation(Study[TruncationSettings]):
             lead(
                 costs,
                 f"Under {rule}, the cut costs more than {counted(margin, 'point')}.",
-                f"Under {rule}, yes: the cut network is the better one.",
-                f"Under {rule}, yes: the cut costs less than {counted(margin, 'point')}.",
+                f"Under {rule}, the cut reads better than the last block does.",
+                f"Under {rule}, the cut is within {counted(margin, 'point')} of the last block.",
                 f"This run cannot tell whether the cut costs more than {counted(margin, 'point')}.",
             )
             + f" Cut after block {middle + 1} of {len(names)}, the network scores"
             f" {outcomes.accuracy(rule, middle).value:.1f}%, which is"
             f" {gap(outcomes.between((rule, middle), (rule, -1)))} its last block, with {saved:.0%} less"
-            " arithmetic."
+            f" arithmetic. It is {gap(outcomes.between((rule, middle), (rule, None)))} all blocks fused."
             + "".join(
                 f" Under {other}, the last block is {gap(made.estimate)} the cut."
                 for other, made in elsewhere.items()
@@ -132,7 +133,8 @@ class Truncation(Study[TruncationSettings]):
                 answer if len(names) > 1 else "A network of one block has no middle to cut. Give more widths."
             ),
             terms=(
-                "At each cut, a linear classifier reads the frozen features. Obv learns its filters block by"
+                "At each cut, a linear classifier reads the frozen features; a fused one reads all cuts at once,"
+                " and so has more features. Obv learns its filters block by"
                 " block with no gradients; local uses gradients inside one block at a time; backprop trains"
                 " the same network end to end."
             ),
@@ -145,6 +147,7 @@ class Truncation(Study[TruncationSettings]):
                     f" {amount(outcomes.mean(rule, 'flops', -1))}FLOPs an image."
                 ),
                 self.settings.tuning_note(),
+                "A later block also has a coarser map. The granularity study tells the two apart.",
                 "FLOPs count the convolutions, at two a multiply-add, and not the readouts.",
             ],
         )
@@ -207,12 +210,6 @@ class Truncation(Study[TruncationSettings]):
             [f"The same classifier on raw pixels scores {outcomes.accuracy(RAW).percent()}."]
             if RAW in outcomes
             else []
-        )
-        first, cuts = self.rules[0], outcomes.cut_names(self.rules[0])
-        middle = cuts[(len(cuts) - 1) // 2]
-        text.append(
-            f"A whole network can also read all its blocks at once, with more features. Under {first}, that"
-            f" fused readout is {gap(outcomes.between((first, None), (first, middle)))} {middle} alone."
         )
         return Section(title="Where to cut", text=text, tables=[choice, depth_table(outcomes, self.rules)])
 
@@ -330,12 +327,15 @@ class Truncation(Study[TruncationSettings]):
             ["shuffled labels", *(f"{100 * each:.1f}" for each in controls)],
             ["features", *(str(c["features"]) for c in shown)],
         ]
+        middle = len(shown) // 2  # The input comes first.
+        change = outcomes.between((rules[0], partial(right, -1)), (rules[0], partial(right, middle)))
         own = ", ".join(f"{cut['features']:,}" for cut in outcomes[rules[0]][0]["cuts"])
         return Section(
             title="Controls: equal feature counts and shuffled labels",
             text=[
                 f"The cuts above give their readouts {own} features. Since their number alone can change"
                 f" accuracy, here each cut gives at most {self.settings.feature_budget:,}, drawn at random."
+                f" Under {rules[0]}, the last block is then {gap(change)} {shown[middle]['name']}."
                 " With shuffled labels a probe should score no better than guessing."
             ],
             tables=[
