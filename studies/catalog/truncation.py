@@ -133,8 +133,8 @@ class Truncation(Study[TruncationSettings]):
                 answer if len(names) > 1 else "A network of one block has no middle to cut. Give more widths."
             ),
             terms=(
-                "At each cut, a linear classifier reads the frozen features; a fused one reads all cuts at once,"
-                " and so has more features. Obv learns its filters block by"
+                "At each cut, a linear classifier reads the frozen features; a fused one reads all cuts"
+                " at once, and so has more features. Obv learns its filters block by"
                 " block with no gradients; local uses gradients inside one block at a time; backprop trains"
                 " the same network end to end."
             ),
