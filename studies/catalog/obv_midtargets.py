@@ -58,16 +58,6 @@ class CodeArm:
     twin: str | None
 
 
-def _provisos(outcomes: Outcomes, rival: str) -> list[str]:
-    """A gain over no labels says nothing of the code itself, or of degraded images."""
-    return where_possible(
-        lambda: (
-            f" On degraded images it is {gap(outcomes.contrast(OBV, rival, right_when_damaged))} {rival}."
-        ),
-        lambda: f" On clean ones it is {gap(outcomes.contrast(OBV, ONE_HOT))} one-hot targets.",
-    )
-
-
 @register_study
 class ObvMidtargets(Study[MidtargetSettings]):
     """Can an orthogonal bipolar vector (OBV) serve as a CNN's intermediate target?"""
@@ -172,14 +162,21 @@ class ObvMidtargets(Study[MidtargetSettings]):
             self.settings.margin,
         )
         margin = f"{self.settings.margin:g} points"
-        one_hot = self._code_claims(outcomes, degraded=False).get(f"bnv, under {OBV}")
-        is_outdone = one_hot is not None and (one_hot.estimate.high or 0) < 0
+        # A gain over no labels says nothing of the code itself, so the answer gives that too.
+        one_hot = [
+            made.estimate
+            for degraded in (False, True)
+            if (made := self._code_claims(outcomes, degraded).get(f"bnv, under {OBV}"))
+        ]
+        is_outdone = any((clean.high or 0) < 0 for clean in one_hot[:1])
         opening = lead(
             helps,
             "Yes, though one-hot targets serve better." if is_outdone else "Yes.",
             "No.",
             f"OBV targets make no difference beyond {margin}.",
-            f"This run cannot tell whether OBV targets gain more than {margin}.",
+            f"OBV targets help, but perhaps by less than the margin of {margin}."
+            if (helps.estimate.low or 0) > 0
+            else f"This run cannot tell whether OBV targets gain more than {margin}.",
         )
         builders = (
             self._controls,
@@ -200,7 +197,11 @@ class ObvMidtargets(Study[MidtargetSettings]):
             answer=(
                 f"{opening} A CNN whose blocks learn toward OBVs scores {outcomes.accuracy(OBV).value:.1f}%, "
                 f"which is {gap(helps.estimate)} the best one whose blocks see no labels ({rival})."
-                + "".join(_provisos(outcomes, rival))
+                + (
+                    f" It is {gap(one_hot[0])} one-hot targets, and on degraded images {gap(one_hot[1])} them."
+                    if one_hot
+                    else ""
+                )
             ),
             terms=(
                 "An OBV gives each class a row of ±1, orthogonal to the other rows. Obv picks each block's"
