@@ -180,6 +180,7 @@ class LeNet(Study[LeNetSettings]):
                     f" {outcomes.mean(LENET, 'training_accuracy'):.1%}, and the {DENSE} network"
                     f" {outcomes.mean(DENSE, 'training_accuracy'):.1%}."
                 ),
+                "Convolution here includes subsampling. No arm has one without the other.",
                 "Images are made grey, and 28×28 unless they are 32×32.",
                 "The picture centres show the digits 0 to 9, which mean nothing for other classes.",
             ],
@@ -325,7 +326,10 @@ class LeNet(Study[LeNetSettings]):
             title="Control: permuted pixels",
             text=[
                 "One fixed permutation of all images' pixels destroys their layout. A fully connected network"
-                " has no notion of layout, so only chance should move it."
+                " has no notion of layout, so only chance should move it.",
+                "LeNet-5 also has more layers than that network. Permuting keeps them, and on warped images"
+                f" leaves it {gap(outcomes.contrast(LENET_PERMUTED, LENET, right_when_damaged))} plain"
+                " LeNet-5.",
             ],
             claims=[loses(LENET, LENET_PERMUTED), loses(DENSE, DENSE_PERMUTED)],
         )

@@ -198,7 +198,8 @@ class ObvMidtargets(Study[MidtargetSettings]):
                 f"{opening} A CNN whose blocks learn toward OBVs scores {outcomes.accuracy(OBV).value:.1f}%, "
                 f"which is {gap(helps.estimate)} the best one whose blocks see no labels ({rival})."
                 + (
-                    f" It is {gap(one_hot[0])} one-hot targets, and on degraded images {gap(one_hot[1])} them."
+                    f" It is {gap(one_hot[0])} one-hot targets, and on degraded images"
+                    f" {gap(one_hot[1])} them."
                     if one_hot
                     else ""
                 )
