@@ -121,12 +121,14 @@ class Granularity(Study[GranularitySettings]):
             self.settings.margin,
         )
         dearer = outcomes.mean(rival, "flops", -1) / outcomes.mean(DEEP, "flops", -1)
+        matched = outcomes.finished([*map(_equal_flops, self.depths[:-1]), DEEP])
+        thrifty = max(matched, key=lambda arm: outcomes.mean(arm, "validation_accuracy", -1))
         first, last = (outcomes[DEEP][0]["cuts"][index] for index in (0, -1))
         opening = lead(
             fusing,
-            "Combining depths beats widening one.",
-            "Widening one depth beats combining them.",
-            "Combining depths does as well as widening one.",
+            "Feature for feature, combining depths beats widening one.",
+            "Feature for feature, widening one depth beats combining them.",
+            "Feature for feature, combining depths does as well as widening one.",
             "This run cannot tell whether combining helps by more than the margin.",
         )
         widened = series(
@@ -149,7 +151,9 @@ class Granularity(Study[GranularitySettings]):
             answer=(
                 f"{opening} All depths fused score {outcomes.accuracy(DEEP).value:.1f}%, which is"
                 f" {gap(fusing.estimate)} the best single depth given as many features, which takes"
-                f" {dearer:.1f} times the FLOPs. From depth 1 to"
+                f" {dearer:.1f} times the FLOPs. At equal FLOPs instead, it is"
+                f" {gap(outcomes.between((DEEP, None), (thrifty, -1)))} the best single depth."
+                " From depth 1 to"
                 f" {len(self.depths)}, the receptive field goes from {_size(first['field'])} to"
                 f" {_size(last['field'])} pixels, and the map from {_size(first['resolution'])} to"
                 f" {_size(last['resolution'])}."
