@@ -122,7 +122,7 @@ def _findings(study: Study[Any], outcomes: list[Outcome]) -> Findings:
         limits.append(
             f"Each arm has {study.settings.seeds} seeds"
             + f", and those of the primary contrast {study.settings.seeds + extra}" * bool(extra)
-            + ". More (--seeds) would narrow the intervals, but only to what the test images allow."
+            + ". More (--seeds) would narrow the seeds' part of each interval."
         )
     if unfinished := [outcome for outcome in outcomes if outcome.status != "done"]:
         rows = [[each.arm, str(each.seed), each.status, each.cause] for each in unfinished]

@@ -35,9 +35,9 @@ class TunedSettings(FocusedSettings):
 
     def tuning_note(self) -> str:
         return (
-            f"For each seed, validation images chose among {counted(len(self.tuning), 'setting')} for each"
-            f" closed-form arm and {counted(len(self.learning_rates), 'learning rate')} for each arm that"
-            f" descends, over {self.network.descent.epochs} epochs, by the fused readout. Wider tuning or"
+            f"Each closed-form arm tried {counted(len(self.tuning), 'setting')}, and each arm that descends"
+            f" {counted(len(self.learning_rates), 'learning rate')} over {self.network.descent.epochs} epochs."
+            " Each seed kept the one whose fused readout did best on validation images. Wider tuning or"
             " longer training could move any arm."
         )
 

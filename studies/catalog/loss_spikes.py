@@ -54,6 +54,7 @@ CAUSES = {
     FRESH: "Stale BatchNorm statistics",
 }
 STATISTICS_IMAGES = 128
+THRESHOLD_FACTORS = (0.5, 1, 2, 4)
 LOSS = "Held-out cross-entropy (nats)"
 
 
@@ -226,7 +227,10 @@ class LossSpikes(Study[SpikeSettings]):
                     " tuned run."
                 ),
                 "Causes can act together, so the effects of the changes need not add up.",
-                "Other thresholds would count other spikes (the settings spike_ratio and spike_window).",
+                (
+                    "A spike is measured against its neighbours, so an arm whose loss stays high needs a"
+                    " taller jump. Fewer spikes need not mean a better network: see each arm's accuracy."
+                ),
             ],
         )
 
@@ -292,8 +296,22 @@ class LossSpikes(Study[SpikeSettings]):
                         "Last test accuracy (%)",
                     ],
                     rows=rows,
-                )
+                ),
+                self._thresholds(outcomes, arms),
             ],
+        )
+
+    def _thresholds(self, outcomes: Outcomes, arms: list[str]) -> Table:
+        ratios = [1 + (self.settings.spike_ratio - 1) * factor for factor in THRESHOLD_FACTORS]
+
+        def count(arm: str, ratio: float) -> str:
+            found = (find_spikes(r["losses"], ratio, self.settings.spike_window) for r in outcomes[arm])
+            return str(sum(map(len, found)))
+
+        return Table(
+            caption="Spikes over all seeds, had the threshold been another multiple of the median loss.",
+            columns=["Arm", *(f"{ratio:.3g}" for ratio in ratios)],
+            rows=[[arm, *(count(arm, ratio) for ratio in ratios)] for arm in arms],
         )
 
     def _autopsies(self, outcomes: Outcomes) -> Section:
