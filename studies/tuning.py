@@ -36,9 +36,9 @@ class TunedSettings(FocusedSettings):
     def tuning_note(self) -> str:
         return (
             f"Each closed-form arm tried {counted(len(self.tuning), 'setting')}, and each arm that descends"
-            f" {counted(len(self.learning_rates), 'learning rate')} over {self.network.descent.epochs} epochs."
-            " Each seed kept the one whose fused readout did best on validation images. Wider tuning or"
-            " longer training could move any arm."
+            f" {counted(len(self.learning_rates), 'learning rate')} over {self.network.descent.epochs}"
+            " epochs. Each seed kept the one whose fused readout did best on validation images. Wider tuning"
+            " or longer training could move any arm."
         )
 
 

@@ -11,7 +11,7 @@ import probes
 from layerwise.fitting import BACKPROP
 from layerwise.plan import Sizes
 from studies.charts import ACCURACY, BANDS, claims_chart, depth_chart, depth_table, label, looks
-from studies.findings import Claim, Figure, Findings, Lines, Section, Series, Table, amount, counted
+from studies.findings import Claim, Estimate, Figure, Findings, Lines, Section, Series, Table, amount, counted
 from studies.measure import Record, probed, unpack
 from studies.outcomes import Outcomes, series, where_possible
 from studies.population import Population
@@ -107,6 +107,8 @@ class Truncation(Study[TruncationSettings]):
 
         costs = cost(rule, "Cutting in the middle costs accuracy.", 1)
         elsewhere = {o: cost(o, f"Under {label(o)}, that cut costs accuracy.", len(others)) for o in others}
+        budgeted = _cost_on_a_budget(outcomes, rule)
+        reverses = (costs.estimate.high or 0) < 0 < (budgeted.low or 0)
         saved = 1 - outcomes.mean(rule, "flops", middle) / outcomes.mean(rule, "flops", -1)
         answer = (
             lead(
@@ -119,7 +121,9 @@ class Truncation(Study[TruncationSettings]):
             + f" Cut after block {middle + 1} of {len(names)}, the network scores"
             f" {outcomes.accuracy(rule, middle).value:.1f}%, which is"
             f" {gap(outcomes.between((rule, middle), (rule, -1)))} its last block, with {saved:.0%} less"
-            f" arithmetic. It is {gap(outcomes.between((rule, middle), (rule, None)))} all blocks fused."
+            " arithmetic"
+            + f" (the order reverses with {self.settings.feature_budget:,} features a cut)" * reverses
+            + f". It is {gap(outcomes.between((rule, middle), (rule, None)))} all blocks fused."
             + "".join(
                 f" Under {other}, the last block is {gap(made.estimate)} the cut."
                 for other, made in elsewhere.items()
@@ -312,12 +316,9 @@ class Truncation(Study[TruncationSettings]):
         rules = outcomes.finished(self.rules)
         shown = outcomes[rules[0]][0]["budgeted"]
 
-        def right(index: int, record: Record) -> np.ndarray:
-            return unpack(record["budgeted"][index]["correct"])
-
         places = range(len(shown))
         rows = [
-            [label(rule), *(outcomes.accuracy(rule, partial(right, n)).text() for n in places)]
+            [label(rule), *(outcomes.accuracy(rule, partial(_right_on_a_budget, n)).text() for n in places)]
             for rule in rules
         ]
         controls = np.mean(
@@ -327,15 +328,14 @@ class Truncation(Study[TruncationSettings]):
             ["shuffled labels", *(f"{100 * each:.1f}" for each in controls)],
             ["features", *(str(c["features"]) for c in shown)],
         ]
-        middle = len(shown) // 2  # The input comes first.
-        change = outcomes.between((rules[0], partial(right, -1)), (rules[0], partial(right, middle)))
+        change = _cost_on_a_budget(outcomes, rules[0])
         own = ", ".join(f"{cut['features']:,}" for cut in outcomes[rules[0]][0]["cuts"])
         return Section(
             title="Controls: equal feature counts and shuffled labels",
             text=[
                 f"The cuts above give their readouts {own} features. Since their number alone can change"
                 f" accuracy, here each cut gives at most {self.settings.feature_budget:,}, drawn at random."
-                f" Under {rules[0]}, the last block is then {gap(change)} {shown[middle]['name']}."
+                f" Under {rules[0]}, the last block is then {gap(change)} the middle one."
                 " With shuffled labels a probe should score no better than guessing."
             ],
             tables=[
@@ -346,6 +346,16 @@ class Truncation(Study[TruncationSettings]):
                 )
             ],
         )
+
+
+def _right_on_a_budget(index: int, record: Record) -> np.ndarray:
+    return unpack(record["budgeted"][index]["correct"])
+
+
+def _cost_on_a_budget(outcomes: Outcomes, rule: str) -> Estimate:
+    middle = (len(outcomes.cut_names(rule)) + 1) // 2  # The input comes first.
+    last, cut = (partial(_right_on_a_budget, index) for index in (-1, middle))
+    return outcomes.between((rule, last), (rule, cut))
 
 
 def _scatter(networks: Population, cut: int, names: list[str]) -> Lines:
