@@ -182,6 +182,7 @@ class LossSpikes(Study[SpikeSettings]):
                     if shown
                     else "This run cannot show that any one change removes them."
                 )
+                + (f" {self._step_for_step(outcomes)}" if LARGER in shown else "")
             )
         else:
             answer = (
@@ -299,6 +300,21 @@ class LossSpikes(Study[SpikeSettings]):
                 ),
                 self._thresholds(outcomes, arms),
             ],
+        )
+
+    def _step_for_step(self, outcomes: Outcomes) -> str:
+        """Larger batches take fewer steps between evaluations, which alone can smooth a curve."""
+        settings, counts = self.settings, []
+        for baseline, larger in outcomes.pairs(BASELINE, LARGER):
+            thinned = larger["losses"][settings.intervention_factor - 1 :: settings.intervention_factor]
+            curves = baseline["losses"][: len(thinned)], thinned
+            counts.append([len(find_spikes(c, settings.spike_ratio, settings.spike_window)) for c in curves])
+        before, after = zip(*counts, strict=True)
+        change = paired_rates(after, before, max(1, len(thinned) - 2 * settings.spike_window))
+        return (
+            "But larger batches also take fewer steps. Evaluated after equal numbers of steps, they"
+            f" {'raise' if change.value > 0 else 'change'} the spikes in 100 by"
+            f" {number(change.value, signed=True)} ({change.interval()})."
         )
 
     def _thresholds(self, outcomes: Outcomes, arms: list[str]) -> Table:

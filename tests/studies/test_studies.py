@@ -11,6 +11,7 @@ import tomli_w
 import layerwise
 from layerwise import Diverged
 from studies.findings import Findings
+from studies.outcomes import Outcome, Outcomes
 from studies.results import read_results
 from studies.runner import run_study
 from studies.study import FocusedSettings, Study, StudySettings, Trial, find_study
@@ -187,3 +188,15 @@ def test_overwrite_never_replaces_a_file_that_no_run_wrote(garments, tmp_path):
 def test_results_of_a_newer_format_name_both_versions(command, tmp_path):
     (tmp_path / "results.json").write_text(json.dumps({"format_version": 7}))
     assert "version 7, and this Layerwise reads up to version 1" in command("report", tmp_path, status=2).err
+
+
+def test_larger_batches_that_only_stretch_the_curve_remove_no_spike_step_for_step(garments):
+    def outcome(arm, seed, losses):
+        return Outcome(arm=arm, seed=seed, record={"losses": losses})
+
+    spiky = [3.0 if step % 10 == 7 else 1.0 for step in range(120)]
+    stretched = np.repeat(spiky[:30], 4).tolist()
+    arms = {"baseline": spiky, "larger batches": stretched}
+    outcomes = Outcomes([outcome(arm, seed, losses) for arm, losses in arms.items() for seed in range(3)])
+    kind = find_study("loss-spikes")
+    assert "by +0.0 (" in kind(kind.quick, garments)._step_for_step(outcomes)
