@@ -1,5 +1,6 @@
 """Workers that share one job through `torch.distributed`. A team of one exchanges nothing."""
 
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,6 +90,9 @@ def torchrun_team(device: torch.device) -> Iterator[Team]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield ALONE
         return
+    # Optimisers import this, and its default arguments keep any group that exists by then alive for good.
+    # That group's threads would outlast the interpreter, and now and then abort a finished worker.
+    importlib.import_module("torch.distributed.nn")
     on_gpu = device.type == "cuda"
     if on_gpu:
         torch.cuda.set_device(device)

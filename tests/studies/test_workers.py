@@ -24,6 +24,15 @@ with torchrun_team(torch.device("cpu")) as team:
         merged.append((moments.samples, moments.covariance(), solve(moments, [0.1])[0].weight))
     torch.save(merged, f"merged-{team.rank}.pt")
 """
+DESCEND = """
+import weakref, torch
+from layerwise.team import torchrun_team
+
+with torchrun_team(torch.device("cpu")):
+    group = weakref.ref(torch.distributed.group.WORLD)
+    torch.optim.AdamW([torch.nn.Parameter(torch.ones(1))]).step()
+print("alive" if group() else "gone")
+"""
 
 
 @pytest.fixture
@@ -36,6 +45,11 @@ def torchrun(free_port):
         return ran.stdout
 
     return run
+
+
+def test_a_teams_threads_end_with_it_even_after_descent(torchrun):
+    Path("descend.py").write_text(DESCEND)
+    assert torchrun("descend.py").count("gone") == 2
 
 
 def test_unequal_shards_with_different_means_merge_to_one_pass(torchrun):
