@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import torch
@@ -63,6 +64,7 @@ def probe(
     `settings` change fields of `plan`, as in `probe(model, data, pooling="cls")`.
     The model is left as it was.
     """
+    started = time.perf_counter()
     data = load_data(data, seed=seed, memory=resources.memory)
     (result,) = probe_draws(
         model if isinstance(model, Subject) else Subject.of(model, data.train.images, preprocess),
@@ -74,7 +76,7 @@ def probe(
         resources=resources,
         progress=progress,
     )
-    return result
+    return replace(result, seconds=time.perf_counter() - started)
 
 
 def probe_draws(

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from layerwise.files import write_together
+from layerwise.files import write_atomically, write_together
 from studies.report.overview import overview
 from studies.report.pages import render
 from studies.results import RESULTS, read_results
@@ -69,7 +69,7 @@ def main(
                 failed.append(name)
             else:
                 publish(work / name, reports / PUBLISHED / name)
-                write_together({reports / "README.md": front_page(reports)})
+                write_atomically(reports / "README.md", front_page(reports))
     if failed:
         sys.exit(f"Error: {', '.join(failed)} did not finish, and stayed as published. See the errors above.")
 

@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import chain, product
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -43,6 +44,10 @@ class FocusedSettings(StudySettings):
     @property
     def extra(self) -> range:
         return range(self.seeds, self.seeds + self.extra_seeds)
+
+    def seeded(self, arms: Iterable[str], primary: Iterable[str]) -> Iterable[tuple[int, str]]:
+        """Each seed with every arm, and then each extra seed with the primary ones."""
+        return chain(product(range(self.seeds), arms), product(self.extra, primary))
 
 
 @dataclass(frozen=True)

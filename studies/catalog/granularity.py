@@ -1,6 +1,5 @@
 from collections.abc import Iterator
 from functools import cached_property, partial
-from itertools import chain, product
 from typing import Annotated, Any
 
 import numpy as np
@@ -82,8 +81,7 @@ class Granularity(Study[GranularitySettings]):
         return plans
 
     def trials(self) -> Iterator[Trial]:
-        primary = [DEEP, *map(_widened, self.depths)]
-        pairs = chain(product(self.seeds, self.plans), product(self.settings.extra, primary))
+        pairs = self.settings.seeded(self.plans, [DEEP, *map(_widened, self.depths)])
         return (Trial(arm, seed, (self.plans[arm],)) for seed, arm in pairs)
 
     def run(self, trial: Trial) -> Record:
@@ -121,7 +119,7 @@ class Granularity(Study[GranularitySettings]):
             self.settings.margin,
         )
         dearer = outcomes.mean(rival, "flops", -1) / outcomes.mean(DEEP, "flops", -1)
-        matched = outcomes.finished([*map(_equal_flops, self.depths[:-1]), DEEP])
+        matched = self._at_equal_flops(outcomes)
         thrifty = max(matched, key=lambda arm: outcomes.mean(arm, "validation_accuracy", -1))
         first, last = (outcomes[DEEP][0]["cuts"][index] for index in (0, -1))
         opening = lead(
@@ -182,6 +180,9 @@ class Granularity(Study[GranularitySettings]):
             ],
         )
 
+    def _at_equal_flops(self, outcomes: Outcomes) -> list[str]:
+        return outcomes.finished([*map(_equal_flops, self.depths[:-1]), DEEP])
+
     def _shapley(self, outcomes: Outcomes) -> Intervals:
         rows = {
             f"depth {index + 1}": over_seeds(
@@ -194,7 +195,7 @@ class Granularity(Study[GranularitySettings]):
         )
 
     def _layer_counts(self, outcomes: Outcomes) -> Section:
-        matched = outcomes.finished([*map(_equal_flops, self.depths[:-1]), DEEP])
+        matched = self._at_equal_flops(outcomes)
         depths = [len(outcomes.cut_names(arm)) for arm in matched]
         names = outcomes.cut_names(DEEP)
         prefixes = [

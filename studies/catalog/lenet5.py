@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, product
 from typing import Annotated, Any
 
 import numpy as np
@@ -81,7 +80,7 @@ class LeNet(Study[LeNetSettings]):
             STAGES: {"stagewise": True, "centres": "obv"},
             **{arm: {} for arm in (DENSE, LENET_PERMUTED, DENSE_PERMUTED)},
         }
-        pairs = chain(product(self.seeds, arms), product(self.settings.extra, (LENET, DENSE)))
+        pairs = self.settings.seeded(arms, (LENET, DENSE))
         return (Trial(arm, seed, options=arms[arm]) for seed, arm in pairs)
 
     def run(self, trial: Trial) -> Record:

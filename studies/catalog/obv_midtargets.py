@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -127,9 +126,8 @@ class ObvMidtargets(Study[MidtargetSettings]):
         }
         arms |= {arm.name: arm.changes for arm in self.code_arms if arm.twin is None}
         primary = [arm for arm in dict.fromkeys([OBV, *self.label_free, ONE_HOT]) if arm in arms]
-        for seeds, names in ((self.seeds, list(arms)), (self.settings.extra, primary)):
-            for seed, arm in product(seeds, names):
-                yield Trial(arm, seed, self.settings.plans(permute_classes=True, **arms[arm]))
+        for seed, arm in self.settings.seeded(arms, primary):
+            yield Trial(arm, seed, self.settings.plans(permute_classes=True, **arms[arm]))
 
     def run(self, trial: Trial) -> Record:
         data, settings = self.split(trial.seed), self.settings
