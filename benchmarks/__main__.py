@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from benchmarks.race_figure import draw
-from benchmarks.sections import ABLATION, JOBS, PRESETS, RACE, SECTIONS, jobs_named
+from benchmarks.sections import ABLATION, JOBS, LONG_RUNS, PRESETS, RACE, SECTIONS, jobs_named
 from layerwise.base.seeds import digest
 from layerwise.network import presets
 from layerwise.training.fit import METHOD_VERSION
@@ -40,7 +40,7 @@ def main(
                 page += text
             if section is RACE:
                 ours = {f"obv: {name}": runs for name, runs in PRESETS.runs(out).items()}
-                draw(ours | RACE.runs(out), out / "race.png")
+                draw(ours | RACE.runs(out) | LONG_RUNS.runs(out), out / "race.png")
                 page += "\n![Accuracy against time](race.png)\n\nSmall dots are single seeds.\n"
     (out / "README.md").write_text(page, "utf-8")
 

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from benchmarks.side import Run
 
 TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
-TICKS = (30, 60, 120, 300, 600, 1200, 2700)
-COLOURS = {"obv": "#0072b2", "backprop": "#444444"}
+TICKS = (30, 60, 120, 300, 600, 1200, 2400)
+COLOURS = {"obv": "#0072b2", "backprop": "#444444", "local": "#d55e00"}
 
 
 def draw(runs: dict[str, list[Run]], path: Path) -> None:

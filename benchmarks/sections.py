@@ -13,6 +13,7 @@ from benchmarks import (
     elm,
     few,
     lenet,
+    long_runs,
     precision,
     presets,
     probing,
@@ -54,14 +55,14 @@ class Section:
         return f"\n## {self.title}\n\n{about}\n\n{tables}\n{made}\n"
 
 
-PRESETS, RACE, ABLATION = (
-    Section("Presets", presets),
-    Section("The race", race),
-    Section("Ablation", ablation),
-)
+PRESETS = Section("Presets", presets)
+RACE = Section("The race", race)
+LONG_RUNS = Section("Long runs", long_runs)
+ABLATION = Section("Ablation", ablation)
 SECTIONS = (
     PRESETS,
     RACE,
+    LONG_RUNS,
     Section("Few images", few),
     Section("Random patches", random_patches),
     Section("Targets", targets),

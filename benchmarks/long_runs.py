@@ -1,0 +1,43 @@
+"""What gradients reach when time is no object. Each run is one seed.
+
+Backprop keeps the recipe that was tuned for its race with `balanced`. The gain from its last doubling of time
+shows how near it has come to convergence. `local` trains one block at a time by descent, and has our readout.
+"""
+
+from functools import partial
+from pathlib import Path
+
+from benchmarks.backprop_cnn import backprop_cnn
+from benchmarks.fits import layerwise_fit
+from benchmarks.race import DATA, duel
+from benchmarks.side import SUMMARY, Run, kept_side, summary, table
+
+MINUTES = (20, 40)
+# About 45 minutes on 2 AVX2 cores.
+EPOCHS = 6
+LOCAL = {
+    "rule": "local",
+    "preset": "balanced",
+    "widths": (64, 128, 256),
+    "grids": (3, 3, 2),
+    "descent": {"epochs": EPOCHS, "flip": True, "shift": 2},
+}
+
+
+def backprop(work: Path, data: str) -> dict[str, list[Run]]:
+    (raced,) = duel(work, data, "balanced")[f"backprop: {data}, balanced"]
+    train = partial(kept_side, work, backprop_cnn, data=data, seed=0, **raced["recipe"])
+    return {f"backprop: {data}, {minutes} minutes": [train(seconds=60 * minutes)] for minutes in MINUTES}
+
+
+def local(work: Path) -> dict[str, list[Run]]:
+    run = kept_side(work, layerwise_fit, data="cifar10", seed=0, **LOCAL)
+    return {"local: cifar10, balanced readout": [run | {"epochs": EPOCHS}]}
+
+
+JOBS = {**{f"long-{data}": partial(backprop, data=data) for data in DATA}, "long-local": local}
+
+
+def present(runs: dict[str, list[Run]]) -> str:
+    rows = [[name, *summary(some), f"{some[0]['epochs']:.0f}"] for name, some in runs.items()]
+    return table(["Side", *SUMMARY, "Epochs"], rows)
