@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip
+TESTED_TORCH := $(shell sed -n 's/^torch==//p' constraints.txt)
+CPU_INDEX := $(if $(filter cpu,$(TORCH)),--index-url https://download.pytorch.org/whl/cpu)
 
 .PHONY: run test lint bench reports
 
@@ -12,11 +15,11 @@ test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 bench: .venv/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(call install,.[bench])
 	$(BIN)/python -m benchmarks $(JOBS)
 
 reports: .venv/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[hf]"
+	$(call install,.[hf])
 	$(BIN)/python -m studies.publishing $(REPORTS)
 
 lint: .venv/.installed-dev
@@ -24,13 +27,23 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# Says what it fetches, and takes the tested torch wherever that exists for this machine.
+define install
+	@$(PIP) --version >/dev/null 2>&1 || $(PYTHON) -m venv --clear .venv
+	@echo "Installing Layerwise, torch and their libraries into .venv."
+	@test "$(TORCH)" = cpu || echo "On Linux, torch brings about 3 GB of CUDA libraries. With no GPU, stop and add TORCH=cpu: about 0.2 GB."
+	@pin="--constraint constraints.txt"; \
+	offered=$$($(PIP) index versions torch $(CPU_INDEX) 2>/dev/null | grep Available); \
+	if test -n "$$offered" && ! echo "$$offered" | grep -qF " $(TESTED_TORCH)"; then \
+		echo "There is no torch $(TESTED_TORCH) for this machine, so the newest that there is will be used."; pin=; \
+	fi; \
+	{ test "$(TORCH)" != cpu || $(PIP) install $$pin $(CPU_INDEX) torch; } && $(PIP) install $$pin --editable "$(1)"
+endef
 
-.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
-	touch $@
+.venv/.installed: pyproject.toml constraints.txt
+	$(call install,.)
+	@touch $@
 
-.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	touch $@ .venv/.installed
+.venv/.installed-dev: pyproject.toml constraints.txt
+	$(call install,.[dev])
+	@touch $@ .venv/.installed

@@ -1,6 +1,7 @@
 """The command line. It imports torch only once a command runs, so that help is instant."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from layerwise import __version__
+from layerwise.base.text import inert
 from studies.catalog import questions
 
 app = typer.Typer(
@@ -43,6 +45,15 @@ Cut = Annotated[str | None, Option(metavar="NAME", help="Stop at this cut, and u
 Model = Annotated[
     str | None, Option(help="For a `probe` folder whose model is Python code: that MODEL again.")
 ]
+SWITCHES = (
+    "--overwrite",
+    "--json",
+    "--skip-unreadable",
+    "--all",
+    "--untrained",
+    "--save-features",
+    "--bfloat16",
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -194,12 +205,15 @@ def evaluate(
     plugins: Plugins = None,
     skip_unreadable: Skip = False,
     json: Json = False,
+    include_seen: Annotated[
+        bool, Option("--include-seen", help="Also score the images that it learned or chose from.")
+    ] = False,
 ) -> None:
-    """Score a saved model on a data set's test images."""
+    """Score a saved model on a data set's test images, leaving out any that it has seen."""
     from studies.commands import evaluate
     from studies.commands.saved import SavedModel
 
-    evaluate.run(SavedModel(folder, cut, model, plugins or []), data, skip_unreadable, json)
+    evaluate.run(SavedModel(folder, cut, model, plugins or []), data, skip_unreadable, json, include_seen)
 
 
 @app.command()
@@ -285,6 +299,9 @@ def probe(
         bool, Option("--bfloat16", help="Run the model in bfloat16: faster where the processor has it.")
     ] = False,
     plugins: Plugins = None,
+    channel_axis: Annotated[
+        str | None, Option(metavar="first|last", help="Of a cut whose axes cannot be told apart.")
+    ] = None,
 ) -> None:
     """Find where a network can be cut, and what that saves and costs."""
     from studies.commands import probe
@@ -294,7 +311,7 @@ def probe(
     names = tuple(name.strip() for name in (cuts or "").split(",") if name.strip())
     request = probe.Request(tuple(models), names, all_cuts, untrained, save_features, seed, seeds)
     flags = {"classifier": classifier, "pooling": pooling, "features": features, "class_weight": class_weight}
-    flags["bfloat16"] = bfloat16 or None
+    flags |= {"bfloat16": bfloat16 or None, "channel_axis": channel_axis}
     if list_cuts:
         probe.list_cuts(request, source, json, plugins or [])
     else:
@@ -309,9 +326,24 @@ def probe(
         )
 
 
+def _as_typed(words: list[str]) -> Iterator[str]:
+    """A wandb sweep writes its parameters as `--train_size=100` and `--overwrite=True`."""
+    for index, word in enumerate(words):
+        if word == "--":
+            yield from words[index:]
+            return
+        name, is_set, value = word.partition("=")
+        if not word.startswith("--"):
+            yield word
+        elif (name := name.replace("_", "-")) not in SWITCHES or value not in ("True", "False"):
+            yield name + is_set + value
+        elif value == "True":
+            yield name
+
+
 def main() -> None:
     try:
-        app(prog_name="layerwise")
+        app(list(_as_typed(sys.argv[1:])), prog_name="layerwise")
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""
         _fail(
@@ -327,5 +359,5 @@ def main() -> None:
 
 
 def _fail(message: str) -> None:
-    typer.echo(f"Error: {message}", err=True)
+    typer.echo(inert(f"Error: {message}", keep="\n"), err=True)
     sys.exit(2)

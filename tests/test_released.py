@@ -119,3 +119,12 @@ def test_a_truncated_model_takes_a_state_dict_with_the_released_keys(runs):
     )
     small.load_state_dict(parts.state_dict() | {"readout.intercept": torch.full((3,), 7.0)})
     assert small.readout.intercept.tolist() == [7, 7, 7]
+
+
+def test_a_fit_that_set_its_own_test_images_aside_keeps_those_splits(runs, command, monkeypatch):
+    monkeypatch.setattr("studies.commands.fit.fit", refuse)
+    record = json.loads(Path("unsplit-fit/fit.json").read_text())["record"]
+    ran = command("fit", "--data", "unsplit.npz", "--widths", 3, "--out", "unsplit-fit", "--json")
+    scored = json.loads(command("evaluate", "unsplit-fit", "--data", "unsplit.npz", "--json").out)
+    assert json.loads(ran.out) == record and scored["test_accuracy"] == record["test_accuracy"]
+    assert (scored["scored"], scored["left_out"]) == (18, 72)

@@ -36,8 +36,12 @@ def write_together(files: Mapping[Path, bytes | str]) -> None:
             partial.replace(path)
 
 
+class Damaged(UserError):
+    """A stored file cannot be read."""
+
+
 def damaged(path: Path, cause: object) -> UserError:
-    return UserError(f"{path} is damaged ({cause}). Restore it from a copy, or make it again.")
+    return Damaged(f"{path} is damaged ({cause}). Restore it from a copy, or make it again with --overwrite.")
 
 
 def read_document(path: Path, schema: type[Document]) -> Document:

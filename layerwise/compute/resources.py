@@ -1,14 +1,14 @@
 """What a job may use: a device, a memory budget, and a team. They change a result only by rounding."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-import psutil
 import torch
 
 from layerwise.base.errors import UserError, unknown_name
+from layerwise.compute.allowance import memory_allowed
+from layerwise.compute.rounding import unrounded
 from layerwise.compute.team import ALONE, Team
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -34,7 +34,7 @@ def find_device(name: str) -> torch.device:
 
 @dataclass(frozen=True)
 class Resources:
-    """`memory` is in bytes, for one process. Without it, the machine's memory is the limit."""
+    """`memory` is in bytes, for one process. Without it, the limit is what the job is allowed."""
 
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     memory: int | None = None
@@ -42,23 +42,17 @@ class Resources:
 
     def spare_after(self, needed: int, job: str, remedy: str) -> int:
         """The bytes left once `job` has what it needs. A job that does not fit is refused."""
-        installed = psutil.virtual_memory().total
+        installed = memory_allowed()
         needed, limit = needed + BASELINE_BYTES, min(self.memory or installed, installed)
         if needed > limit:
-            holder = "the machine has" if limit == installed else "--memory allows"
+            holder = "this process can have" if limit == installed else "--memory allows"
             raise UserError(
                 f"{job} needs about {needed / 2**30:,.1f} GiB, and {holder} {limit / 2**30:,.1f}. {remedy}"
             )
         return limit - needed
 
-    @contextmanager
-    def full_precision(self) -> Iterator[None]:
-        """CUDA would round a convolution's inputs to ten bits, which has not been shown to be harmless."""
-        if self.device.type != "cuda":
-            yield
-            return
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            yield
+    def full_precision(self) -> AbstractContextManager[None]:
+        return unrounded()
 
 
 ONE_CPU_PROCESS = Resources()

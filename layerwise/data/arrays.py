@@ -4,7 +4,7 @@ import re
 import tempfile
 import unicodedata
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,8 @@ import numpy as np
 import torch
 
 from layerwise.base.errors import UserError
-from layerwise.data.levels import on_one_scale
+from layerwise.base.text import first_few, inert
+from layerwise.data.levels import find_scale, on_one_scale
 from layerwise.data.limits import check_fits_disk, room_for_images
 from layerwise.data.splits import SPLIT_NAMES, TRAIN, RawSplits
 
@@ -27,7 +28,8 @@ def from_arrays(
 ) -> RawSplits:
     found = RawSplits({})
     arrays = {role: _as_nchw(_array(x), source, channels_first) for role, (x, _) in splits.items()}
-    pixels = on_one_scale(arrays, source, room or room_for_images(), found.notes)
+    found.scale = find_scale(arrays, source, found.notes)
+    pixels = on_one_scale(arrays, source, room or room_for_images(), found.notes, found.scale)
     for role, (_, labels) in splits.items():
         names = class_names(_array(labels), source)
         if len(names) != len(pixels[role]):
@@ -39,25 +41,38 @@ def from_arrays(
     return found
 
 
-def from_named_arrays(arrays: Mapping[str, Any], source: str, room: int | None = None) -> RawSplits:
-    """Keys such as `x_train` and `y_train`, `test_images` and `test_labels`, or just `x` and `y`."""
-    images, labels = {}, {}
-    for key in arrays:
+def array_roles(keys: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """By split, the key of its images and the key of its labels."""
+    images: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    for key in keys:
         words = set(re.split(r"[_\- ]", str(key).lower()))
         role = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), TRAIN)
-        if rest := words - SPLIT_NAMES.keys():
-            if rest <= IMAGE_WORDS:
-                images[role] = key
-            elif rest <= LABEL_WORDS:
-                labels[role] = key
+        rest = words - SPLIT_NAMES.keys()
+        for found, known in ((images, IMAGE_WORDS), (labels, LABEL_WORDS)):
+            if rest and rest <= known and found.setdefault(role, key) != key:
+                raise UserError(f"{found[role]} and {key} both name the same {role} array. Remove one.")
+    return images, labels
+
+
+def from_named_arrays(arrays: Mapping[str, Any], source: str, room: int | None = None) -> RawSplits:
+    """Keys such as `x_train` and `y_train`, `test_images` and `test_labels`, or just `x` and `y`."""
+    images, labels = array_roles(arrays)
+    if TRAIN in labels:  # A competition's test images come without labels.
+        images = {role: key for role, key in images.items() if role in labels}
     if not images or images.keys() != labels.keys():
         raise UserError(
             f"{source} holds {', '.join(map(str, arrays)) or 'nothing'}. Name the arrays x_train and y_train,"
             " and add x_test and y_test, or x_val and y_val, in pairs."
         )
-    return from_arrays(
+    found = from_arrays(
         {role: (arrays[images[role]], arrays[labels[role]]) for role in images}, source, room=room
     )
+    if others := [str(key) for key in arrays if key not in (*images.values(), *labels.values())]:
+        found.notes.append(
+            f"Warning: these arrays are no pair of images and labels, and were left out: {first_few(others)}."
+        )
+    return found
 
 
 def read_npz(path: Path, room: int | None = None) -> RawSplits:
@@ -79,7 +94,7 @@ def npy_files(folder: Path) -> list[Path]:
 
 def read_npy(paths: list[Path], room: int) -> RawSplits:
     """Files such as `x_train.npy` and `y_train.npy`, memory-mapped."""
-    return from_named_arrays(_mapped(paths), str(paths[0].parent), room)
+    return from_named_arrays(_mapped(paths), str(paths[0].parent), room).read_from(paths)
 
 
 def _mapped(paths: list[Path]) -> dict[str, np.ndarray]:
@@ -104,8 +119,8 @@ def _numpy_faults(path: Path) -> Iterator[None]:
 
 
 def class_name(label: object) -> str:
-    """One spelling for a name, whether macOS or another system stored its accents."""
-    return unicodedata.normalize("NFC", str(label).strip())
+    """One spelling for a name, whether macOS or another system stored its accents. It is safe to show."""
+    return inert(unicodedata.normalize("NFC", str(label).strip()))
 
 
 def _array(values: Any) -> np.ndarray:
@@ -146,6 +161,6 @@ def class_names(labels: np.ndarray, source: str) -> list[str]:
             )
         labels = labels.astype(np.int64)
     if labels.dtype.kind == "S":
-        labels = np.char.decode(labels, "utf-8", "replace")
+        labels = np.char.decode(labels, "utf-8", "surrogateescape")
     # One string a class, not one an image.
     return list(map(cache(class_name), labels.tolist()))

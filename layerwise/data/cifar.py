@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from layerwise.base.errors import UserError
+from layerwise.data.arrays import class_name
 from layerwise.data.limits import check_fits_memory
 from layerwise.data.splits import TEST, TRAIN, RawSplits
 
@@ -24,7 +25,7 @@ def read_cifar(paths: list[Path]) -> RawSplits:
     listing = paths[0].with_name("fine_label_names.txt" if hundred else "batches.meta.txt")
     if listing.is_file():
         lines = listing.read_text("utf-8-sig", errors="replace").splitlines()
-        classes = tuple(line.strip() for line in lines if line.strip())
+        classes = tuple(class_name(line) for line in lines if line.strip())
     else:
         classes = tuple(map(str, range(100 if hundred else 10)))
     found = RawSplits({}, tuple(dict.fromkeys(classes)))
@@ -34,7 +35,7 @@ def read_cifar(paths: list[Path]) -> RawSplits:
             records = np.concatenate([_records(path, label_bytes, len(classes)) for path in chosen])
             images = torch.from_numpy(records[:, label_bytes:].copy()).view(-1, 3, 32, 32)
             found.splits[role] = images, [classes[label] for label in records[:, label_bytes - 1]]
-    return found
+    return found.read_from([*paths, listing])
 
 
 def _records(path: Path, label_bytes: int, k: int) -> np.ndarray:

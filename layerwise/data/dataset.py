@@ -1,7 +1,8 @@
 """A data set, and how its splits are drawn."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -10,6 +11,9 @@ from torch import Tensor
 from layerwise.base.errors import UserError
 from layerwise.base.seeds import digest, generator
 from layerwise.compute.disk import Images, in_batches, take
+from layerwise.data.framing import Framing
+from layerwise.data.identity import draws, pixel_keys
+from layerwise.data.scale import Scale
 
 Shape = tuple[int, int, int]
 """Channels, height and width."""
@@ -28,7 +32,17 @@ class Split:
         return len(self.labels)
 
     def __getitem__(self, rows: slice | Tensor) -> "Split":
-        return Split(take(self.images, rows), self.labels[rows])
+        some = Split(take(self.images, rows), self.labels[rows])
+        return some.known_by(self.keys[rows]) if "keys" in vars(self) else some
+
+    @cached_property
+    def keys(self) -> Tensor:
+        """(n, 2): hashes of each image's content, as it came and as it is now, which may be resized."""
+        return pixel_keys(self.images)[:, None].expand(-1, 2)
+
+    def known_by(self, keys: Tensor) -> "Split":
+        vars(self)["keys"] = keys
+        return self
 
     @cached_property
     def fingerprint(self) -> str:
@@ -39,20 +53,43 @@ class Split:
         return content.hexdigest()[:16]
 
     def in_memory(self) -> "Split":
-        return Split(self.images[:], self.labels)
+        held = Split(self.images[:], self.labels)
+        return held.known_by(self.keys) if "keys" in vars(self) else held
 
-    def shuffled(self, *purpose: object) -> "Split":
-        """Reordered so that the first n, for any n, are a stratified random sample."""
-        return self[stratified_order(self.labels, generator(*purpose))]
+    def shuffled(self, *purpose: object, by_content: bool = False) -> "Split":
+        return self[self.order(*purpose, by_content=by_content)]
+
+    def order(self, *purpose: object, by_content: bool = False) -> Tensor:
+        """Rows in an order whose first n, for any n, are a stratified random sample.
+
+        `by_content`, an image's place does not depend on its row, and hardly on the other images.
+        """
+        if not by_content:
+            return stratified_order(self.labels, generator(*purpose))
+        keys = self.keys[:, 0]
+        by_class = _by_class(self.labels, draws(keys, *purpose).argsort(stable=True))
+        return _interleaved(self.labels, by_class, draws(keys[by_class], *purpose, "place"))
 
 
 def stratified_order(labels: Tensor, source: torch.Generator) -> Tensor:
+    by_class = _by_class(labels, torch.randperm(len(labels), generator=source))
+    return _interleaved(labels, by_class, torch.rand(len(labels), generator=source, dtype=torch.float64))
+
+
+def ranks_in_class(labels: Tensor, shuffle: Tensor) -> Tensor:
+    """For each row, how many of its class come before it in `shuffle`."""
+    by_class, counts = _by_class(labels, shuffle), labels.bincount()
+    return by_class.argsort() - (counts.cumsum(0) - counts)[labels]
+
+
+def _by_class(labels: Tensor, shuffle: Tensor) -> Tensor:
+    return shuffle[labels[shuffle].argsort(stable=True)]
+
+
+def _interleaved(labels: Tensor, by_class: Tensor, jitter: Tensor) -> Tensor:
     """Spread each class evenly over the order. One image of each leads, so that none is left out."""
-    shuffle = torch.randperm(len(labels), generator=source)
-    by_class = shuffle[labels[shuffle].argsort(stable=True)]
-    counts, sorted_labels = labels.bincount(), labels[by_class]
-    rank = torch.arange(len(labels)) - (counts.cumsum(0) - counts)[sorted_labels]
-    place = (rank + torch.rand(len(labels), generator=source, dtype=torch.float64)) / counts[sorted_labels]
+    rank = ranks_in_class(labels, by_class)[by_class]
+    place = (rank + jitter) / labels.bincount()[labels[by_class]]
     return by_class[(place - (rank == 0).double()).argsort(stable=True)]
 
 
@@ -61,6 +98,8 @@ class Dataset:
     """Fit on `train`, choose on `validation`, score on `test`.
 
     `pool` is all that training and validation images are drawn from; `notes` says what reading found.
+    `scale` and `framing` say how its images were prepared. With `by_content`, splits are drawn by what each
+    image shows, and otherwise by its position.
     """
 
     name: str
@@ -71,6 +110,11 @@ class Dataset:
     pool: Split
     given_validation: Split | None = None
     notes: tuple[str, ...] = ()
+    scale: Scale | None = None
+    framing: Framing | None = None
+    by_content: bool = False
+    by_position: Callable[[], "Dataset"] | None = field(default=None, init=False, repr=False, compare=False)
+    """Gives the same images as the first release split them. `load_data` sets it, and any change drops it."""
 
     @property
     def shape(self) -> Shape:
@@ -86,8 +130,21 @@ class Dataset:
 
     @property
     def bytes_in_memory(self) -> int:
-        splits = self.train, self.validation, self.test, self.pool
+        splits = self.train, self.validation, self.test, self.pool, *[self.pool] * bool(self.by_position)
         return sum(split.images.nbytes for split in splits if isinstance(split.images, Tensor))
+
+    @property
+    def seen(self) -> Tensor:
+        """The keys of the images that a fit learns and chooses from."""
+        return torch.cat([self.train.keys, self.validation.keys]).unique()
+
+    def as_stored(self, fingerprint: str | None, test_size: int | None = None) -> "Dataset":
+        """This data with at most `test_size` test images, split as in the stored work of that fingerprint."""
+        data = self.with_test_size(test_size)
+        if fingerprint and self.by_position and data.fingerprint != fingerprint:
+            earlier = self.by_position().with_test_size(test_size)
+            return earlier if earlier.fingerprint == fingerprint else data
+        return data
 
     def resplit(
         self, seed: int, train_size: int | None = None, validation_size: int | None = None
@@ -96,9 +153,10 @@ class Dataset:
         k, n = len(self.classes), len(self.pool)
         if train_size is not None and train_size < k:
             raise UserError(f"--train-size {train_size} cannot cover {k} classes. Give at least {k}.")
-        order = stratified_order(self.pool.labels, generator(seed, "split"))
+        order = self.pool.order(seed, "split", by_content=self.by_content)
         if self.given_validation is not None:
-            room, validation = n, self.given_validation.shuffled(seed, "validation")[:validation_size]
+            given = self.given_validation.shuffled(seed, "validation", by_content=self.by_content)
+            room, validation = n, given[:validation_size]
         else:
             if n <= k:
                 raise UserError("each class has one image, so none is left to validate on. Add more images.")
@@ -122,7 +180,7 @@ class Dataset:
         """At most `size` test images: stratified, and the same ones whatever the seed."""
         if size is None or size >= len(self.test):
             return self
-        return replace(self, test=self.test.shuffled("test size")[:size])
+        return replace(self, test=self.test.shuffled("test size", by_content=self.by_content)[:size])
 
 
 def _validation_size(n: int, k: int, train_size: int | None) -> int:

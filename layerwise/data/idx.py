@@ -33,6 +33,7 @@ def idx_files(folder: Path) -> list[Path]:
 def read_idx_set(paths: list[Path]) -> RawSplits:
     """Each file of images is paired with the file of labels that has the same prefix."""
     splits: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    read = list(paths)
     for path in paths:
         prefix = IMAGES.sub("", path.name)
         role = next((SPLIT_NAMES[w] for w in re.split(r"[-_.]", prefix.lower()) if w in SPLIT_NAMES), TRAIN)
@@ -45,7 +46,8 @@ def read_idx_set(paths: list[Path]) -> RawSplits:
         if labels is None:
             raise UserError(f"{path} has no labels. Put {names[0]} or {names[1]} beside it.")
         splits[role] = read_idx(path), read_idx(labels)
-    return from_arrays(splits, str(paths[0].parent))
+        read.append(labels)
+    return from_arrays(splits, str(paths[0].parent)).read_from(read)
 
 
 def read_idx(path: Path) -> np.ndarray:

@@ -3,56 +3,39 @@
 import math
 import statistics
 import sys
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
-from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
 from layerwise.base.errors import UserError
+from layerwise.base.progress import Progress, silent
+from layerwise.base.text import first_few
+from layerwise.compute.allowance import memory_allowed, processors_allowed
 from layerwise.compute.disk import BATCH_BYTES, Images, gather
+from layerwise.compute.resources import Resources
 from layerwise.data.dataset import Shape
+from layerwise.data.decoding import Header, Picture, Unreadable, decode, read_header
+from layerwise.data.framing import Framing
 from layerwise.data.levels import unit_range
-from layerwise.data.limits import MAX_FILE_PIXELS, MAX_SIDE, check_fits_disk, room_for_images
+from layerwise.data.limits import MAX_SIDE, check_fits_disk, room_for_images
 
-SUFFIXES = {
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".webp",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".gif",
-    ".pgm",
-    ".ppm",
-    ".avif",
-}
-GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L"}
-LUMA = (0.299, 0.587, 0.114)
 # Fewer files than this do not repay starting worker processes.
 WORKERS_FROM = 1000
-
-Picture = Path | Image.Image
-
-
-class Unreadable(UserError):
-    """One image file cannot be used."""
 
 
 @dataclass(frozen=True)
 class ImageOptions:
-    """How to size images: exactly `size`, or else as they are, shrunk to the area of a `side` square."""
+    """How to size images: exactly `size`, or else as they are, shrunk to the area of a `side` square.
+
+    Where they have to be resized, a `framing` says how. Without one they are stretched to fit.
+    """
 
     size: tuple[int, int] | None = None
     channels: int | None = None
@@ -60,6 +43,9 @@ class ImageOptions:
     skip_unreadable: bool = False
     room: int = field(default_factory=room_for_images)
     """Images of more bytes than this are kept on disk."""
+    framing: Framing | None = None
+    memory: int | None = None
+    progress: Progress = silent
 
     def __post_init__(self) -> None:
         if self.size and not all(1 <= side <= MAX_SIDE for side in self.size):
@@ -72,10 +58,28 @@ class ImageOptions:
         height, width = self.size or (max(1, round(height * shrink)), max(1, round(width * shrink)))
         return self.channels or max(channels), height, width
 
+    def settled_for(self, shapes: Sequence[Shape]) -> "ImageOptions":
+        """With the one shape that pictures of these shapes get. Small ones of one size need no framing."""
+        channels, height, width = self.shape_for(shapes)
+        if self.framing and (self.size or {shape[1:] for shape in shapes} != {(height, width)}):
+            return replace(self, size=self.framing.crop, channels=channels)
+        return replace(self, size=(height, width), channels=channels, framing=None)
 
-def read_pictures(pictures: Sequence[Picture], options: ImageOptions) -> tuple[Images, dict[int, Unreadable]]:
-    """The readable pictures in NCHW form, and the fault of each that was skipped, by its index."""
+
+@dataclass(frozen=True)
+class Decoded:
+    """The readable pictures in NCHW form with their `keys`, and the fault of each other one, by its index."""
+
+    images: Images
+    keys: Tensor
+    faults: dict[int, Unreadable]
+    notes: list[str]
+    framing: Framing | None = None
+
+
+def decode_pictures(pictures: Sequence[Picture], options: ImageOptions) -> Decoded:
     faults: dict[int, Unreadable] = {}
+    keys: list[int] = []
 
     def skip(index: int, fault: Unreadable) -> None:
         if not options.skip_unreadable:
@@ -85,127 +89,84 @@ def read_pictures(pictures: Sequence[Picture], options: ImageOptions) -> tuple[I
     headers = {}
     for index, picture in enumerate(pictures):
         try:
-            headers[index] = _header(picture)
+            headers[index] = read_header(picture)
         except Unreadable as fault:
             skip(index, fault)
     if not headers:
-        return torch.empty(0), faults
-    shapes, deep = zip(*headers.values(), strict=True)
-    shape = options.shape_for(shapes)
-    check_fits_disk("this set of images", (len(shapes), *shape), 4 if any(deep) else 1, options.room)
-    size = max(1, min(256, BATCH_BYTES // (4 * math.prod(shape))))
-    # Forked workers need no guard in the user's script. Elsewhere this process decodes.
-    workers = torch.get_num_threads() if len(headers) >= WORKERS_FROM and sys.platform == "linux" else 0
+        return Decoded(torch.empty(0), torch.empty(0), faults, [])
+    options = options.settled_for(shapes := [header.shape for header in headers.values()])
+    shape, as_floats = options.shape_for(shapes), any(header.is_deep for header in headers.values())
+    check_fits_disk("this set of images", (len(shapes), *shape), 4 if as_floats else 1, options.room)
+    workers = _workers(pictures, headers, options)
     loader: DataLoader[Any] = DataLoader(
         [(index, pictures[index]) for index in headers],  # type: ignore[arg-type]
-        size,
+        max(1, min(256, BATCH_BYTES // (4 * math.prod(shape)))),
         num_workers=workers,
-        collate_fn=partial(_decode_batch, shape, any(deep)),
+        collate_fn=partial(_decode_batch, shape, options.framing, as_floats),
         multiprocessing_context="fork" if workers else None,
         generator=torch.Generator(),
     )
 
     def batches() -> Iterator[Tensor]:
-        for images, unread in loader:
+        for images, some_keys, unread in loader:
             for index, fault in unread.items():
                 skip(index, fault)
+            keys.extend(some_keys)
+            options.progress("reading images", len(keys), len(headers))
             yield torch.from_numpy(images)
 
-    return gather(batches(), options.room), faults
+    images = gather(batches(), options.room)
+    notes = _loss_notes((pictures[index], header) for index, header in headers.items() if index not in faults)
+    return Decoded(images, torch.tensor(keys, dtype=torch.int64), faults, notes, options.framing)
+
+
+def read_pictures(pictures: Sequence[Picture], options: ImageOptions) -> tuple[Images, dict[int, Unreadable]]:
+    """The `images` and `faults` of `decode_pictures`."""
+    decoded = decode_pictures(pictures, options)
+    return decoded.images, decoded.faults
 
 
 def options_like(pictures: Sequence[Picture], options: ImageOptions) -> ImageOptions:
     """`options`, fixed to the shape that it gives these pictures."""
-    channels, height, width = options.shape_for([_header(picture)[0] for picture in pictures])
-    return replace(options, size=(height, width), channels=channels)
+    return options.settled_for([read_header(picture).shape for picture in pictures])
+
+
+def _workers(pictures: Sequence[Picture], headers: dict[int, Header], options: ImageOptions) -> int:
+    """How many processes may decode at once. A picture that not even one can hold is refused."""
+    largest = max(headers, key=lambda index: headers[index].decoding_bytes)
+    (_, height, width), needed = headers[largest].shape, headers[largest].decoding_bytes
+    job = f"decoding {pictures[largest]}, of {width:,}×{height:,} pixels,"
+    spare = options.memory or memory_allowed()
+    if needed > BATCH_BYTES:  # Less than that is among the buffers that every plan allows for.
+        spare = Resources(memory=options.memory).spare_after(needed, job, "Shrink it, or allow more memory.")
+    # Forked workers need no guard in the user's script. Elsewhere this process decodes.
+    if len(headers) < WORKERS_FROM or sys.platform != "linux":
+        return 0
+    return min(torch.get_num_threads(), processors_allowed(), 1 + spare // (needed + 4 * BATCH_BYTES))
 
 
 def _decode_batch(
-    shape: Shape, as_floats: bool, entries: list[tuple[int, Picture]]
-) -> tuple[np.ndarray, dict[int, Unreadable]]:
+    shape: Shape, framing: Framing | None, as_floats: bool, entries: list[tuple[int, Picture]]
+) -> tuple[np.ndarray, list[int], dict[int, Unreadable]]:
     """An array, since a tensor would come back through shared memory, which containers keep small."""
-    images, faults = [], {}
+    images, keys, faults = [], [], {}
     for index, picture in entries:
         try:
-            image = _decode(picture, shape)
-            images.append((unit_range(image) if as_floats else image).numpy())
+            image, key = decode(picture, shape, framing)
         except Unreadable as fault:
             faults[index] = fault
-    return np.array(images, np.float32 if as_floats else np.uint8).reshape(-1, *shape), faults
+        else:
+            images.append((unit_range(image) if as_floats else image).numpy())
+            keys.append(key)
+    return np.array(images, np.float32 if as_floats else np.uint8).reshape(-1, *shape), keys, faults
 
 
-def resized(images: Images, shape: Shape, room: int) -> Images:
-    """As `conform`, for any number of images."""
-    if tuple(images.shape[1:]) == shape:
-        return images
-    size = max(1, BATCH_BYTES // (4 * max(math.prod(shape), math.prod(images.shape[1:]))))
-    check_fits_disk("this set of images", (len(images), *shape), images.dtype.itemsize, room)
-    return gather((conform(batch, shape) for batch in images.split(size)), room)
-
-
-def conform(images: Tensor, shape: Shape) -> Tensor:
-    """NCHW images at another size, or turned from grey to colour or back. They keep their type."""
-    if tuple(images.shape[1:]) == shape:
-        return images
-    values = images.float()
-    if (values.shape[1], shape[0]) == (3, 1):
-        values = (values * torch.tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
-    elif values.shape[1] not in (1, shape[0]):
-        raise UserError(
-            f"the images have {values.shape[1]} channels, but {shape[0]} are needed. Convert them."
-        )
-    if values.shape[2:] != shape[1:]:
-        values = F.interpolate(values, shape[1:], mode="bilinear", antialias=True)
-    values = values.expand(-1, *shape)
-    return values.round().to(torch.uint8) if images.dtype == torch.uint8 else values
-
-
-@contextmanager
-def _opened(picture: Picture) -> Iterator[Image.Image]:
-    if isinstance(picture, Image.Image):
-        yield picture
-        return
-    try:
-        # Given a path, Pillow maps an uncompressed TIFF into memory, which garbles a rotated one.
-        with picture.open("rb") as file, Image.open(file) as image:
-            if image.width * image.height > MAX_FILE_PIXELS:
-                raise ValueError(
-                    f"{image.width:,}×{image.height:,} is past the limit of {MAX_FILE_PIXELS:,} pixels"
-                )
-            yield image
-    except UnidentifiedImageError:
-        raise Unreadable(f"cannot read the image {picture}: it is empty, or in no known format.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise Unreadable(f"cannot read the image {picture}: {str(error).rstrip('.')}.") from None
-
-
-def _header(picture: Picture) -> tuple[Shape, bool]:
-    """Its upright shape, and whether it has more than eight bits a value."""
-    with (
-        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-        _opened(picture) as image,
-    ):
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        # Pillow gives a TIFF's size upright already.
-        width, height = image.size[::-1] if on_its_side and image.format != "TIFF" else image.size
-        return (1 if image.mode in GREY_MODES else 3, height, width), image.mode.startswith(("I", "F"))
-
-
-def _decode(picture: Picture, shape: Shape) -> Tensor:
-    channels, height, width = shape
-    with _opened(picture) as image:
-        # JPEG can decode at a fraction of its size, which is several times faster on photographs.
-        image.draft(None, (4 * max(height, width),) * 2)
-        image = ImageOps.exif_transpose(image)
-        if image.mode.startswith(("I", "F")):
-            # Pillow's own conversion would clip deep grey at 255.
-            levels = np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535)
-            if not 0 <= levels.min() <= levels.max() <= 1:
-                raise ValueError("its values lie outside 0 to 1 (floats) or 0 to 65,535 (integers)")
-            return conform(torch.from_numpy(levels)[None, None], shape)[0]
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("L" if channels == 1 else "RGB").resize(
-            (width, height), Image.Resampling.BILINEAR
-        )
-    return conform(torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)[None], shape)[0]
+def _loss_notes(pictures: Iterable[tuple[Picture, Header]]) -> list[str]:
+    names = defaultdict(list)
+    for picture, header in pictures:
+        for loss in header.losses:
+            names[loss].append(getattr(picture, "name", "a picture"))
+    return [
+        f"Warning: {len(some):,} of the images {loss} ({first_few(some)}). To keep it all, give arrays."
+        for loss, some in names.items()
+    ]

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from layerwise.base.errors import UserError
 from layerwise.compute.disk import BATCH_BYTES, DiskImages, Images, gather, release_pages
+from layerwise.data.scale import BRIGHT, OVERSHOOT, UNDERSHOOT, Scale
+
+WHITES = (1, 255, 65535)
 
 
 def unit_range(images: Tensor) -> Tensor:
@@ -15,10 +18,42 @@ def unit_range(images: Tensor) -> Tensor:
     return images.float() / 255 if images.dtype == torch.uint8 else images.float()
 
 
+def find_scale(arrays: Mapping[str, np.ndarray], source: str, notes: list[str]) -> Scale:
+    """One scale for all splits. Stray values, in one image of a hundred at most, have no say in it."""
+    if all(images.dtype == np.uint8 for images in arrays.values()):
+        return Scale()
+    ends = {role: _ends(images, role, source) for role, images in arrays.items()}
+    highs = {role: _usual_range(some)[1] for role, some in ends.items()}
+    low, high = _usual_range(every := np.concatenate(list(ends.values())))
+    has_black = low >= -UNDERSHOOT * high
+    if has_black and min(highs.values()) <= 1 and max(highs.values()) > BRIGHT:
+        raise UserError(
+            f"the splits of {source} are on different scales: they reach {highs}. Scale them alike."
+        )
+    if not has_black or high > 65535:
+        notes.append(
+            f"Values run from {low:g} to {high:g} and are used as they are. A model fitted on them takes"
+            " only arrays that are scaled alike, and no image files."
+        )
+        return Scale(white=None, low=low, high=high)
+    is_deep = any(images.dtype == np.uint16 for images in arrays.values())
+    white = 65535 if is_deep else next(white for white in WHITES if high <= OVERSHOOT * white)
+    if white > 1 and not white / 8 < high <= white:
+        notes.append(
+            f"Warning: values reach {high:g}, which leaves their scale in doubt. White was taken to be"
+            f" {white:,}. If it is not, give floats from 0 to 1."
+        )
+    scale = Scale(white=white, low=low, high=high)
+    least, most = _limits(scale)
+    if strays := int(((every[:, 0] < least) | (every[:, 1] > most)).sum()):
+        notes.append(f"Warning: {strays:,} of the images have values outside 0 to {white:,}, now clipped.")
+    return scale
+
+
 def on_one_scale(
-    arrays: Mapping[str, np.ndarray], source: str, room: int, notes: list[str]
+    arrays: Mapping[str, np.ndarray], source: str, room: int, notes: list[str], scale: Scale | None = None
 ) -> dict[str, Images]:
-    """uint8 where that loses nothing, else float32 from 0 to 1. All splits get one scale."""
+    """uint8 where that loses nothing, else float32, from 0 to 1 if the scale has a white."""
     if all(images.dtype == np.uint8 for images in arrays.values()):
         return {
             role: (
@@ -28,41 +63,44 @@ def on_one_scale(
             )
             for role, images in arrays.items()
         }
-    lows, highs = zip(*(_range(images, role, source) for role, images in arrays.items()), strict=True)
-    low, high = min(lows), max(highs)
-    if low >= 0 and min(highs) <= 1 and high > 32:
-        raise UserError(
-            f"the splits of {source} are on different scales: they reach"
-            f" {dict(zip(arrays, highs, strict=True))}. Scale them alike."
-        )
-    if as_they_are := low < 0 or high > 65535:
-        notes.append(f"Values run from {low:g} to {high:g} and are used as they are; scale new images alike.")
-    deep = high > 255 or any(images.dtype == np.uint16 for images in arrays.values())
-    white = 1 if as_they_are or (high <= 1.5 and not deep) else 65535 if deep else 255
+    scale = scale or find_scale(arrays, source, notes)
+    white, limits = scale.white or 1, _limits(scale)
 
-    def levels(images: np.ndarray) -> Iterator[torch.Tensor]:
-        return (torch.from_numpy(part.astype(np.float32, order="C")) / white for part in _parts(images))
+    def levels(images: np.ndarray) -> Iterator[Tensor]:
+        parts = (torch.from_numpy(part.astype(np.float32, order="C")) for part in _parts(images))
+        return (part.clamp_(*limits).div_(white) for part in parts)
 
-    def is_whole(part: torch.Tensor) -> bool:
-        return bool((255 * part - (255 * part).round()).abs().max() < 1e-3)
+    def is_whole(part: Tensor) -> bool:
+        return bool((255 * part - (255 * part).round().clamp(0, 255)).abs().max() < 1e-3)
 
-    if not as_they_are and high <= white and all(is_whole(p) for x in arrays.values() for p in levels(x)):
+    if scale.white and all(is_whole(part) for images in arrays.values() for part in levels(images)):
         return {
             role: gather(((255 * p).round().byte() for p in levels(x)), room) for role, x in arrays.items()
         }
     return {role: gather(levels(images), room) for role, images in arrays.items()}
 
 
+def _limits(scale: Scale) -> tuple[float, float]:
+    """Values past these are strays."""
+    return (min(0, scale.low), max(scale.white, scale.high)) if scale.white else (-np.inf, np.inf)
+
+
+def _usual_range(ends: np.ndarray) -> tuple[float, float]:
+    strays = max(len(ends) // 100, int(len(ends) >= 10))
+    return float(np.sort(ends[:, 0])[strays]), float(np.sort(ends[:, 1])[-1 - strays])
+
+
 def _parts(images: np.ndarray) -> Iterator[np.ndarray]:
-    size = max(1, BATCH_BYTES // images[0].nbytes)
+    size = max(1, BATCH_BYTES // (4 * images[0].size))
     for start in range(0, len(images), size):
         yield np.asarray(images[start : start + size])
         release_pages(images)
 
 
-def _range(images: np.ndarray, role: str, source: str) -> tuple[float, float]:
+def _ends(images: np.ndarray, role: str, source: str) -> np.ndarray:
+    """(n, 2): each image's lowest and highest value."""
     ends = np.concatenate([np.stack([p.min((1, 2, 3)), p.max((1, 2, 3))], 1) for p in _parts(images)])
     # The square of a larger value is infinite in float32.
     if not (finite := (np.abs(ends.astype(np.float64)) < 1e18).all(1)).all():
         raise UserError(f"{role} image {finite.argmin()} of {source} has NaN or infinity. Remove or mend it.")
-    return float(ends.min()), float(ends.max())
+    return ends.astype(np.float64)

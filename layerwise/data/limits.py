@@ -5,9 +5,8 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 
-import psutil
-
 from layerwise.base.errors import UserError
+from layerwise.compute.allowance import memory_allowed
 
 MAX_FILE_PIXELS = 80_000_000
 """Of one image file."""
@@ -17,7 +16,7 @@ MAX_SIDE = 1024
 
 def room_for_images(budget: int | None = None) -> int:
     """Drawing the splits copies images that are in memory, so they may take only part of it."""
-    return (budget or psutil.virtual_memory().total) // 16
+    return min(budget or memory_allowed(), memory_allowed()) // 16
 
 
 def check_fits_disk(source: object, shape: Sequence[int], item_bytes: int, room: int) -> None:
@@ -31,10 +30,10 @@ def check_fits_disk(source: object, shape: Sequence[int], item_bytes: int, room:
 
 def check_fits_memory(source: object, shape: Sequence[int], item_bytes: int = 1) -> None:
     """For files that are read whole."""
-    needed, allowed = math.prod(shape) * item_bytes, psutil.virtual_memory().total // 3
+    needed, allowed = math.prod(shape) * item_bytes, memory_allowed() // 3
     if needed > allowed:
         raise UserError(
             f"{source} declares {'×'.join(map(str, shape))} values, or {needed / 2**30:,.1f} GiB, and the"
-            f" limit is a third of this machine's memory, {allowed / 2**30:,.1f} GiB. If the file is sound,"
+            f" limit is a third of this job's memory, {allowed / 2**30:,.1f} GiB. If the file is sound,"
             " give its arrays as .npy files or its images as class folders, which are read piece by piece."
         )

@@ -1,25 +1,19 @@
-"""`load_data`: pick the reader for a source, then size and split what it finds."""
+"""`load_data`: from any source to a data set with its splits drawn."""
 
-import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from layerwise.base.errors import UserError, unknown_name
-from layerwise.data.arrays import from_arrays, from_named_arrays, npy_files, read_npy, read_npz
-from layerwise.data.cifar import cifar_files, read_cifar
+from layerwise.base.errors import UserError
+from layerwise.base.progress import Progress, silent
 from layerwise.data.dataset import Dataset, Shape, Split
-from layerwise.data.folders import read_folders, subfolders
-from layerwise.data.idx import IMAGES, idx_files, read_idx_set
-from layerwise.data.images import ImageOptions, resized
-from layerwise.data.limits import MAX_SIDE, room_for_images
-from layerwise.data.named import NAMES, read_named
-from layerwise.data.pairs import from_pairs, gives_pairs
-from layerwise.data.splits import SPLIT_NAMES, TEST, TRAIN, VALIDATION, RawSplits, assemble, numbered
-from layerwise.data.tables import TABLE_SUFFIXES, read_tables, table_files
-
-ROLES_BY_COUNT = {1: (TRAIN,), 2: (TRAIN, TEST), 3: (TRAIN, VALIDATION, TEST)}
+from layerwise.data.framing import Framing
+from layerwise.data.images import ImageOptions
+from layerwise.data.limits import room_for_images
+from layerwise.data.sources import is_named, read_source
+from layerwise.data.splits import RawSplits, assemble, repeats
+from layerwise.data.unseen import unseen_images
 
 
 def load_data(
@@ -34,12 +28,15 @@ def load_data(
     skip_unreadable: bool = False,
     seed: int = 0,
     memory: int | None = None,
+    framing: Framing | None = None,
+    progress: Progress = silent,
 ) -> Dataset:
     """Read a name, a path, arrays or a torch Dataset. `docs/data.md` lists the layouts.
 
     `train_size` images are fitted on, and validation images come on top. Without an `image_size`,
     picture files larger than `photo_side` squared are shrunk to that area, and arrays keep their size.
-    Images that would take more than a sixteenth of `memory` bytes, or of the machine's, stay on disk.
+    A `framing` resizes and crops such files as a pretrained model would.
+    Images that would take more than a sixteenth of `memory` bytes, or of the job's, stay on disk.
     """
     if any(size is not None and size < 1 for size in (train_size, validation_size, test_size)):
         raise UserError("the sizes of the training, validation and test splits must be at least 1.")
@@ -49,11 +46,15 @@ def load_data(
         data = source.resplit(seed, train_size, validation_size) if train_size or validation_size else source
         return data.with_test_size(test_size)
     size = (image_size, image_size) if isinstance(image_size, int) else image_size
-    options = ImageOptions(
-        size, side=photo_side, skip_unreadable=skip_unreadable, room=room_for_images(memory)
-    )
-    name, found = _read(source if labels is None else (source, labels), options)
-    return assemble(name, found).resplit(seed, train_size, validation_size).with_test_size(test_size)
+    room, framing = room_for_images(memory), None if size else framing
+    options = ImageOptions(size, None, photo_side, skip_unreadable, room, framing, memory, progress)
+    name, found = read_source(source if labels is None else (source, labels), options)
+    drawn = partial(_drawn, name, found, seed, train_size, validation_size, test_size)
+    # A named set never changes, so it keeps the splits that published results were measured on.
+    data = drawn(by_content=not is_named(source))
+    if data.by_content:
+        object.__setattr__(data, "by_position", drawn)
+    return data
 
 
 def load_test_split(
@@ -62,102 +63,21 @@ def load_test_split(
     """The images to score a trained network on, as it takes them; and notes.
 
     With no test split that is every image, unless they are the very ones that `held_out` was drawn from.
+    `Network.unseen` does more: it knows each image that the network has learned.
     """
-    name, found = _read(source, ImageOptions(shape[1:], shape[0], skip_unreadable=skip_unreadable))
-    role = next(role for role in (TEST, VALIDATION, TRAIN) if role in found.splits)
-    if role != TEST:
-        with suppress(UserError):  # Too few classes or images to have been trained on.
-            if (test := assemble(name, found).test).fingerprint == held_out:
-                return test, [
-                    *found.notes,
-                    f"The model was fitted on {name}, so only its held-out images are scored.",
-                ]
-        found.notes.append(
-            f"{name} has no test split, so all {len(found.splits[role][1]):,} {role} images are scored."
-        )
-    return numbered(*found.splits[role], tuple(classes), name), found.notes
+    options = ImageOptions(shape[1:], shape[0], skip_unreadable=skip_unreadable)
+    found = unseen_images(source, options, classes, held_out=held_out)
+    return found.split, found.notes
 
 
-def _read(source: Any, options: ImageOptions) -> tuple[str, RawSplits]:
-    if isinstance(source, str) and source in NAMES:
-        name, found = source, read_named(source)
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if not path.exists():
-            hint = f"There is no such file or folder either. Give a path, or one of: {', '.join(NAMES)}."
-            raise unknown_name("data set", str(source), NAMES, hint)
-        name, found = path.resolve().name if path.is_dir() else path.stem, _read_path(path, options)
-    else:
-        name, found = "the given data", _read_memory(source, options)
-    for role, (images, names) in found.splits.items():
-        _, channels, height, width = images.shape
-        height, width = options.size or (height, width)
-        if max(height, width) > MAX_SIDE:
-            raise UserError(
-                f"the images of {name} are {height}×{width}, and the limit is {MAX_SIDE:,} a side. Give"
-                " --image-size."
-            )
-        found.splits[role] = (
-            resized(images, (options.channels or channels, height, width), options.room),
-            names,
-        )
-    return name, found
-
-
-def _read_path(path: Path, options: ImageOptions) -> RawSplits:
-    if path.is_file():
-        suffix = path.suffix.lower()
-        if suffix == ".npz":
-            return read_npz(path, options.room)
-        if suffix == ".npy":
-            return read_npy(npy_files(path.parent), options.room)
-        if suffix in TABLE_SUFFIXES:
-            return read_tables({path: TRAIN}, options)
-        if suffix == ".bin":
-            return read_cifar([path])
-        if IMAGES.search(path.name):
-            return read_idx_set([path])
-        raise UserError(
-            f"cannot tell what {path} holds. Give a folder of class folders, a .npz, a CSV, "
-            "or a folder of .npy files, IDX files or CIFAR binary batches. Unpack archives first."
-        )
-    # An unpacked CIFAR archive is one folder down.
-    for folder in (path, *subfolders(path)[:1]):
-        if batches := cifar_files(folder):
-            return read_cifar(batches)
-        if (folder / "data_batch_1").is_file():
-            raise UserError(
-                f"{folder} is CIFAR's Python version, a pickle, which could run code. Use the binary version."
-            )
-    if not subfolders(path) and (arrays := npy_files(path)):
-        return read_npy(arrays, options.room)
-    if files := idx_files(path):
-        return read_idx_set(files)
-    if tables := table_files(path):
-        return read_tables(tables, options)
-    return read_folders(path, options)
-
-
-def _read_memory(source: Any, options: ImageOptions) -> RawSplits:
-    def is_split(part: Any) -> bool:
-        return gives_pairs(part) or (
-            isinstance(part, tuple | list) and len(part) == 2 and hasattr(part[0], "shape")
-        )
-
-    splits: dict[str, Any] = {}
-    if isinstance(source, Mapping):
-        if not all(str(key).lower() in SPLIT_NAMES for key in source):
-            return from_named_arrays(source, "the given arrays", options.room)
-        splits = {SPLIT_NAMES[key.lower()]: part for key, part in source.items()}
-    elif is_split(source):
-        splits = {TRAIN: source}
-    elif isinstance(source, tuple | list) and len(source) in ROLES_BY_COUNT:
-        splits = dict(zip(ROLES_BY_COUNT[len(source)], source, strict=True))
-    if splits and all(map(gives_pairs, splits.values())):
-        return from_pairs(splits, options)
-    if splits and all(is_split(part) and not gives_pairs(part) for part in splits.values()):
-        return from_arrays(splits, "the given arrays", room=options.room)
-    raise UserError(
-        f"cannot read data from this {type(source).__name__}. Give a name, a path, (images, labels), a torch "
-        "Dataset, or a dict of either with the keys train, val and test."
-    )
+def _drawn(
+    name: str,
+    found: RawSplits,
+    seed: int,
+    train_size: int | None,
+    validation_size: int | None,
+    test_size: int | None,
+    by_content: bool = False,
+) -> Dataset:
+    data = assemble(name, found, by_content).resplit(seed, train_size, validation_size)
+    return replace(data, notes=(*data.notes, *repeats(data))).with_test_size(test_size)

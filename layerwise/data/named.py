@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock
 
 from layerwise.base.errors import UserError
 from layerwise.base.files import write_atomically
+from layerwise.base.progress import Progress, silent
 from layerwise.data.arrays import read_npz
 from layerwise.data.cifar import read_cifar
 from layerwise.data.idx import idx_files, read_idx_set
@@ -70,14 +72,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get("LAYERWISE_DATA") or platformdirs.user_cache_dir("layerwise")).expanduser()
 
 
-def read_named(name: str) -> RawSplits:
+def read_named(name: str, progress: Progress = silent) -> RawSplits:
     folder = cache_folder() / name
     if name in CIFAR_ARCHIVES:
-        return read_cifar(_cifar_batches(name, folder))
+        return read_cifar(_cifar_batches(name, folder, progress))
     if name == "sample":
         found = read_npz(Path(__file__).parent / "sample" / "fashion-mnist.npz")
     else:
-        _fetch(name, folder)
+        if _missing(name, folder):
+            with _alone_in(folder):
+                _fetch(name, folder, progress)
         found = read_idx_set(idx_files(folder))
     if name != "mnist":
         name_of = {str(number): garment for number, garment in enumerate(FASHION_CLASSES)}
@@ -86,32 +90,45 @@ def read_named(name: str) -> RawSplits:
     return found
 
 
-def _cifar_batches(name: str, folder: Path) -> list[Path]:
-    inner, class_names, files = CIFAR_ARCHIVES[name]
+def _alone_in(folder: Path) -> FileLock:
+    """Of several workers, one downloads and unpacks while the others wait."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder.with_name(f".{folder.name}.lock"))
+
+
+def _cifar_batches(name: str, folder: Path, progress: Progress) -> list[Path]:
+    inner, _, files = CIFAR_ARCHIVES[name]
     batches = [folder / inner / file for file in files]
-    if not all(path.is_file() for path in batches):
-        _fetch(name, folder)
-        archive = folder / next(iter(DOWNLOADS[name].checksums))
-        try:
-            with tarfile.open(archive) as tar:
-                for file in (class_names, *files):
-                    if member := tar.extractfile(f"{inner}/{file}"):
-                        write_atomically(folder / inner / file, member.read())
-        except (tarfile.TarError, EOFError, KeyError) as error:
-            raise UserError(f"cannot unpack {archive}: {error}. Delete it and run again.") from None
+    if not all(map(Path.is_file, batches)):
+        with _alone_in(folder):
+            if not all(map(Path.is_file, batches)):
+                _fetch(name, folder, progress)
+                _unpack(name, folder)
     return batches
 
 
-def _fetch(name: str, folder: Path) -> None:
-    """Download what is missing. Files already there are trusted, since repacking changes their sums."""
-    download = DOWNLOADS[name]
-    missing = [
-        f
-        for f in download.checksums
-        if not (folder / f).is_file() and not (folder / f).with_suffix("").is_file()
-    ]
+def _unpack(name: str, folder: Path) -> None:
+    inner, class_names, files = CIFAR_ARCHIVES[name]
+    archive = folder / next(iter(DOWNLOADS[name].checksums))
+    try:
+        with tarfile.open(archive) as tar:
+            for file in (class_names, *files):
+                if member := tar.extractfile(f"{inner}/{file}"):
+                    write_atomically(folder / inner / file, member.read())
+    except (tarfile.TarError, EOFError, KeyError) as error:
+        raise UserError(f"cannot unpack {archive}: {error}. Delete it and run again.") from None
+
+
+def _missing(name: str, folder: Path) -> list[str]:
+    """Files already there are trusted, since repacking changes their sums."""
+    paths = (folder / file for file in DOWNLOADS[name].checksums)
+    return [path.name for path in paths if not path.is_file() and not path.with_suffix("").is_file()]
+
+
+def _fetch(name: str, folder: Path, progress: Progress) -> None:
+    download, missing = DOWNLOADS[name], _missing(name, folder)
     for index, file in enumerate(missing):
-        if (fault := _retrieve(download, file, folder)) is not None:
+        if (fault := _retrieve(download, file, folder, progress)) is not None:
             addresses = "".join(f"\n  {download.mirrors[0]}{rest}" for rest in missing[index:])
             raise UserError(
                 f"{name} is not in {folder}, and downloading it failed ({fault}). Put these files in that"
@@ -119,14 +136,34 @@ def _fetch(name: str, folder: Path) -> None:
             )
 
 
-def _retrieve(download: Download, file: str, folder: Path) -> str | None:
+@dataclass
+class _Kilobytes:
+    """What pooch asks of a progress bar."""
+
+    file: str
+    progress: Progress
+    total: int = 0
+    done: int = 0
+
+    def update(self, count: int) -> None:
+        self.done += count
+        self.progress(f"downloading {self.file} (kB)", self.done // 1000, max(self.total, self.done) // 1000)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    close = reset
+
+
+def _retrieve(download: Download, file: str, folder: Path, progress: Progress) -> str | None:
     """Try each mirror. Returns what went wrong with the last, or None once the file is there."""
     import pooch  # Slow to import, and most runs download nothing.
 
     fault = None
     for mirror in download.mirrors:
         try:
-            pooch.retrieve(mirror + file, download.checksums[file], file, folder)
+            getter = pooch.HTTPDownloader(progressbar=_Kilobytes(file, progress), chunk_size=2**16)
+            pooch.retrieve(mirror + file, download.checksums[file], file, folder, downloader=getter)
         except ValueError:
             fault = f"{file} arrived with the wrong checksum"
         except OSError as error:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from layerwise.base.errors import UserError
 from layerwise.compute.disk import DiskImages, gather
-from layerwise.data.arrays import from_arrays
-from layerwise.data.images import ImageOptions, options_like, read_pictures
+from layerwise.data.arrays import class_name, from_arrays
+from layerwise.data.images import ImageOptions, decode_pictures, options_like
 from layerwise.data.splits import TRAIN, RawSplits
 
 BATCH = 64
@@ -32,13 +32,14 @@ def from_pairs(splits: Mapping[str, Any], options: ImageOptions) -> RawSplits:
     if is_picture := isinstance(first[0], Image.Image):
         options = options_like(first, options)
 
-    def batches(source: Any, labels: list[Any]) -> Iterator[torch.Tensor]:
+    def batches(source: Any, labels: list[Any], keys: list[torch.Tensor]) -> Iterator[torch.Tensor]:
         pairs = _pairs(source)
         while some := list(islice(pairs, BATCH)):
             labels += [np.asarray(label) for _, label, *_ in some]
             images = [image for image, *_ in some]
             if is_picture:
-                yield read_pictures(images, options)[0][:]
+                keys.append((decoded := decode_pictures(images, options)).keys)
+                yield decoded.images[:]
             elif len(shapes := {tuple(image.shape) for image in (first[0], *images)}) > 1:
                 raise UserError(
                     f"the Dataset gives images of shapes {sorted(shapes)[:3]}. Resize them in its transform."
@@ -46,17 +47,34 @@ def from_pairs(splits: Mapping[str, Any], options: ImageOptions) -> RawSplits:
             else:
                 yield torch.stack([torch.as_tensor(image).detach().cpu() for image in images])
 
-    arrays = {}
+    arrays, keys = {}, {role: list[torch.Tensor]() for role in splits}
     for role, source in splits.items():
         labels: list[Any] = []
-        images = gather(batches(source, labels), options.room)
+        images = gather(batches(source, labels, keys[role]), options.room)
         arrays[role] = images.array if isinstance(images, DiskImages) else images, np.stack(labels)
     found = from_arrays(arrays, "the Dataset", not isinstance(first[0], np.ndarray), options.room)
-    if classes := getattr(splits.get(TRAIN), "classes", None):
-        name_of = {str(index): str(name) for index, name in enumerate(classes)}
-        found.splits = {role: (x, [name_of.get(n, n) for n in y]) for role, (x, y) in found.splits.items()}
-        found.classes = tuple(dict.fromkeys(name_of.values()))
+    if is_picture:
+        found.keys, found.framing = {role: torch.cat(some) for role, some in keys.items()}, options.framing
+    lists = {role: _classes(source) for role, source in splits.items()}
+    # A split with no list of its own is numbered like the training split.
+    for role, (images, names) in found.splits.items():
+        name_of = {str(index): name for index, name in enumerate(lists[role] or lists.get(TRAIN, ()))}
+        found.splits[role] = images, [name_of.get(name, name) for name in names]
+    found.classes = tuple(dict.fromkeys(lists.get(TRAIN, ()))) or None
     return found
+
+
+def _classes(source: Any) -> list[str]:
+    """A `Subset` has those of the Dataset within it."""
+    if isinstance(source, Subset) and not hasattr(source, "classes"):
+        return _classes(source.dataset)
+    if isinstance(source, ConcatDataset) and not hasattr(source, "classes"):
+        first, *others = map(_classes, source.datasets)
+        if any(other != first for other in others):
+            raise UserError("the parts of the ConcatDataset list different `classes`. Number them alike.")
+        return first
+    listed = getattr(source, "classes", None)
+    return [] if listed is None else list(map(class_name, listed))
 
 
 def _pairs(source: Any) -> Iterator[Any]:

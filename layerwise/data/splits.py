@@ -1,18 +1,21 @@
 """What a reader finds, and how that becomes a Dataset whatever the file format was."""
 
-import hashlib
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from layerwise.base.errors import UserError
-from layerwise.compute.disk import Images, in_batches
-from layerwise.data.dataset import Dataset, Split
+from layerwise.compute.disk import Images
+from layerwise.data.dataset import Dataset, Split, ranks_in_class
+from layerwise.data.framing import Framing
+from layerwise.data.identity import among, draws
+from layerwise.data.scale import Scale
 from layerwise.solving.codes import MAX_CLASSES
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
@@ -21,21 +24,47 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
     **dict.fromkeys(("test", "testing", "t10k"), TEST),
 }
+TEST_SHARE = 0.2
+
+
+def name_words(name: str) -> list[str]:
+    """`seg_train`, `Test Set` and `trainLabels2` have two words each."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def split_named(name: str) -> str | None:
+    """The one split that a file's or folder's name speaks of."""
+    words = (re.sub(r"(set|data)$", "", word) for word in (*name_words(name), name.lower()))
+    roles = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+    return roles.pop() if len(roles) == 1 else None
 
 
 @dataclass
 class RawSplits:
     """For each split that the user gave: NCHW images and the class name of each.
 
-    `classes` fixes the order of the classes where the source has one.
+    `classes` fixes the order of the classes where the source has one. `keys` are those of `Split`, or of the
+    images as they came until they are resized. `files` have been read, or spoken for in a note.
     """
 
     splits: dict[str, tuple[Images, list[str]]]
     classes: tuple[str, ...] | None = None
     notes: list[str] = field(default_factory=list)
+    keys: dict[str, Tensor] = field(default_factory=dict)
+    scale: Scale = field(default_factory=Scale)
+    framing: Framing | None = None
+    files: set[Path] = field(default_factory=set)
+
+    def read_from(self, files: Iterable[Path]) -> "RawSplits":
+        self.files.update(files)
+        return self
+
+    def split(self, role: str, classes: tuple[str, ...], where: str) -> Split:
+        split = numbered(*self.splits[role], classes, where)
+        return split.known_by(self.keys[role]) if role in self.keys else split
 
 
-def assemble(name: str, found: RawSplits) -> Dataset:
+def assemble(name: str, found: RawSplits, by_content: bool = False) -> Dataset:
     """Number the classes by name and make a test split if there is none. `resplit` does the rest."""
     if TRAIN not in found.splits:
         raise UserError(
@@ -52,28 +81,50 @@ def assemble(name: str, found: RawSplits) -> Dataset:
             f"{name} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
             "Check that the labels are classes, not measurements or file names."
         )
-    splits = {
-        role: numbered(*part, classes, f"the {role} split of {name}") for role, part in found.splits.items()
-    }
+    splits = {role: found.split(role, classes, f"the {role} split of {name}") for role in found.splits}
     _check_alike(name, splits)
     notes = [*found.notes, *_doubtful_classes(found.splits[TRAIN][1])]
     pool, test = splits[TRAIN], splits.get(TEST)
     if test is None:
-        # The same test images for every seed, so that runs can be compared image by image.
-        pool, size = pool.shuffled("test split"), min(len(pool) // 5 or 1, len(pool) - len(classes))
-        if size < 1:
+        if len(pool) == len(classes):
             raise UserError(
                 f"each class of {name} has one image, so none is left to test on. Add more images."
             )
-        pool, test = pool[:-size], pool[-size:]
-        notes.append("No test split was given, so a stratified fifth of the images was set aside.")
+        pool, test = _set_aside(pool, by_content)
+        notes.append("No test split was given, so about a fifth of each class was set aside.")
     if VALIDATION not in splits:
         notes.append("No validation split was given, so one is drawn from the training images by the seed.")
-    if shared := _count_shared(pool, test):
-        notes.append(
-            f"Warning: {shared:,} of the test images also occur in training, which flatters accuracy."
-        )
-    return Dataset(name, classes, pool, pool[:0], test, pool, splits.get(VALIDATION), tuple(notes))
+    given, prepared = splits.get(VALIDATION), (found.scale, found.framing, by_content)
+    return Dataset(name, classes, pool, pool[:0], test, pool, given, tuple(notes), *prepared)
+
+
+def repeats(data: Dataset) -> Iterator[str]:
+    """A warning for each pair of splits that share images."""
+    validation = data.given_validation or data.validation
+    learned = data.pool if data.given_validation else data.train
+    for name, split, other_name, other, harm in (
+        (TEST, data.test, "training", data.pool, "flatters accuracy"),
+        (VALIDATION, validation, "training", learned, "misleads every choice, and the diagnosis"),
+        (TEST, data.test, VALIDATION, data.given_validation, "flatters accuracy"),
+    ):
+        if other and (shared := int(among(split.keys, other.keys).sum())):
+            yield f"Warning: {shared:,} of the {name} images also occur in {other_name}, which {harm}."
+
+
+def _set_aside(images: Split, by_content: bool) -> tuple[Split, Split]:
+    """The same test images for every seed, so that runs can be compared image by image."""
+    labels, counts = images.labels, images.labels.bincount()
+    if by_content and counts.max() > 2:
+        # Each image draws its own side. A class gets only as much help as keeps it near its share.
+        lots, share = draws(images.keys[:, 0], "test split"), TEST_SHARE * counts.double()
+        fewest = (share / 2).round(decimals=6).ceil() * (counts > 2)
+        drawn = labels[lots < TEST_SHARE].bincount(minlength=len(counts))
+        wanted = drawn.minimum((1.5 * share).round(decimals=6).floor()).maximum(fewest)
+        order = lots.argsort(stable=True)
+        is_test = (ranks_in_class(labels, order) < wanted[labels])[order]
+        return images[order[~is_test]], images[order[is_test]]
+    images, size = images.shuffled("test split"), min(len(images) // 5 or 1, len(images) - len(counts))
+    return images[:-size], images[-size:]
 
 
 def numbered(images: Images, names: list[str], classes: tuple[str, ...], where: str) -> Split:
@@ -115,12 +166,3 @@ def _check_alike(name: str, splits: dict[str, Split]) -> None:
     shapes = {role: tuple(split.images.shape[1:]) for role, split in splits.items()}
     if len(set(shapes.values())) > 1:
         raise UserError(f"the splits of {name} differ in image shape: {shapes}. Make them agree.")
-
-
-def _count_shared(pool: Split, test: Split) -> int:
-    def digests(split: Split) -> Iterator[bytes]:
-        for batch in in_batches(split.images):
-            yield from (hashlib.sha1(row).digest() for row in np.ascontiguousarray(batch.flatten(1).numpy()))
-
-    unseen = Counter(digests(test))
-    return sum(unseen.pop(digest, 0) for digest in digests(pool))

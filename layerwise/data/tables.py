@@ -2,26 +2,42 @@
 
 import csv
 import math
+import os
 import re
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from layerwise.base.errors import UserError
+from layerwise.base.text import first_few
 from layerwise.data.arrays import class_name, from_arrays
-from layerwise.data.folders import Entry, is_clutter, read_entries
-from layerwise.data.images import SUFFIXES, ImageOptions
+from layerwise.data.decoding import SUFFIXES
+from layerwise.data.folders import read_entries
+from layerwise.data.images import ImageOptions
+from layerwise.data.layouts import Entry
 from layerwise.data.limits import check_fits_memory
-from layerwise.data.splits import SPLIT_NAMES, TRAIN, RawSplits
+from layerwise.data.listing import image_files, is_clutter
+from layerwise.data.splits import SPLIT_NAMES, TRAIN, RawSplits, name_words, split_named
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 LABEL_COLUMNS = ("label", "labels", "class", "target", "category")
 PATH_COLUMNS = ("path", "file", "filename", "filepath", "image", "imagepath")
+# Where a table has none of those, the first of these that it has.
+OTHER_NAMES = {
+    LABEL_COLUMNS: ("classname", "labelname", "classid", "breed", "species", "diagnosis", "dx"),
+    PATH_COLUMNS: ("imgpath", "imagename", "imgname", "img", "imageid", "idcode", "id", "name"),
+}
 PIXEL_COLUMN = re.compile(r"(pixel|px|p)?\d+(x\d+)?")
 # A title and blank rows may stand above the header.
 HEADER_WITHIN = 20
+
+
+class NoHeader(UserError):
+    """A table has no column of labels, or none of images."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +54,14 @@ class Table:
             raise UserError(
                 f"{self.path} has the columns {both}, and only one can be used. Rename the others."
             )
+        matches += (self.header.index(name) for name in OTHER_NAMES.get(names, ()) if name in self.header)
         return matches[0] if matches else None
+
+    @property
+    def lists_files(self) -> bool:
+        """Beside pixels, an `id` names no file."""
+        has_pixels = any(map(PIXEL_COLUMN.fullmatch, self.header))
+        return any(name in PATH_COLUMNS for name in self.header) or not has_pixels
 
     def rows(self) -> Iterator[tuple[str, list[str]]]:
         """Each row that is not blank, with the words that say where it is."""
@@ -64,22 +87,35 @@ class Table:
 
 
 def table_files(folder: Path) -> dict[Path, str]:
-    """CSV files named after a split, such as `train.csv` or `mnist_test.csv`."""
-    tables = {}
-    for path in sorted(folder.iterdir()):
-        roles = [SPLIT_NAMES[word] for word in re.split(r"[-_. ]", path.stem.lower()) if word in SPLIT_NAMES]
-        if roles and path.suffix.lower() in TABLE_SUFFIXES and not is_clutter(path.name):
-            tables[path] = roles[-1]
+    """CSV files with labels that are named after a split, such as `train.csv` or `mnist_test.csv`."""
+    named = [
+        path for path in sorted(folder.iterdir()) if split_named(path.stem) and not is_clutter(path.name)
+    ]
+    tables = labelled_tables(named)
     return tables if TRAIN in tables.values() else {}
+
+
+def labelled_tables(paths: Iterable[Path]) -> dict[Path, str]:
+    """Those of the files that are tables with labels, each with the split that it or its folder names."""
+    return {
+        path: split_named(path.stem) or split_named(path.parent.name) or TRAIN
+        for path in paths
+        # A competition's sample submission has made-up labels.
+        if path.suffix.lower() in TABLE_SUFFIXES
+        and "submission" not in name_words(path.stem)
+        and _has_labels(path)
+    }
 
 
 def read_tables(paths: dict[Path, str], options: ImageOptions) -> RawSplits:
     """`paths` gives each file's split, which a `split` column overrides."""
     tables = {_open(path): role for path, role in paths.items()}
-    if all(table.column(PATH_COLUMNS) is not None for table in tables):
+    if all(table.lists_files for table in tables):
         entries = [entry for table, role in tables.items() for entry in _entries(table, role)]
         if entries:
-            return read_entries(entries, options)
+            found = read_entries(entries, options).read_from(paths)
+            found.notes += _several_labels(entries)
+            return found
     else:
         splits: dict[str, list[tuple[np.ndarray, str]]] = {}
         for table, default_role in tables.items():
@@ -89,8 +125,25 @@ def read_tables(paths: dict[Path, str], options: ImageOptions) -> RawSplits:
             arrays = {
                 role: (np.stack([x for x, _ in rows]), [y for _, y in rows]) for role, rows in splits.items()
             }
-            return from_arrays(arrays, str(next(iter(paths))), channels_first=True)
+            return from_arrays(arrays, str(next(iter(paths))), channels_first=True).read_from(paths)
     raise UserError(f"{next(iter(paths))} has a header but no rows. Add one row for each image.")
+
+
+def _has_labels(path: Path) -> bool:
+    try:
+        table = _open(path)
+    except NoHeader:
+        return False
+    return any(cells[table.column(LABEL_COLUMNS) or 0] for _, cells in table.rows())
+
+
+def _several_labels(entries: list[Entry]) -> Iterator[str]:
+    counts = Counter(path for path, _ in {(path, name) for _, path, name in entries})
+    if names := sorted(path.name for path, count in counts.items() if count > 1):
+        yield (
+            f"Warning: {len(names):,} of the images are listed under several classes ({first_few(names)})."
+            " Layerwise gives an image one class."
+        )
 
 
 def _cells(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -111,22 +164,50 @@ def _open(path: Path) -> Table:
             header = [re.sub(r"[\s_]", "", cell.lower()) for cell in cells]
             while header and not header[-1]:
                 header.pop()
-            has_images = any(name in PATH_COLUMNS or PIXEL_COLUMN.fullmatch(name) for name in header)
-            if has_images and any(name in LABEL_COLUMNS for name in header):
+            has_paths, has_labels = (
+                not {*names, *OTHER_NAMES[names]}.isdisjoint(header)
+                for names in (PATH_COLUMNS, LABEL_COLUMNS)
+            )
+            if has_labels and (has_paths or any(map(PIXEL_COLUMN.fullmatch, header))):
                 return Table(path, header, delimiter, line + 1)
-    raise UserError(
+    raise NoHeader(
         f"{path} has no header that Layerwise knows. Start it with `path,label` or `label,pixel0,pixel1,…`."
     )
 
 
 def _entries(table: Table, default_role: str) -> Iterator[Entry]:
-    column = table.column(PATH_COLUMNS) or 0
+    column, folder = table.column(PATH_COLUMNS) or 0, table.path.parent
+    by_name = cache(partial(_images_by_name, folder))
     for where, cells in table.rows():
         role, name = table.split_and_class(where, cells, default_role)
-        path = table.path.parent / Path(cells[column].replace("\\", "/")).expanduser()
+        given = Path(os.path.expanduser(cells[column].replace("\\", "/")))
+        if not (path := folder / given).is_file():
+            # A bare name, perhaps with no suffix, or the last parts of a path.
+            found = [
+                each
+                for each in by_name().get(given.name, ())
+                if each.parent.parts[len(each.parts) - len(given.parts) :] == given.parent.parts
+            ]
+            of_split = [
+                each for each in found if role in map(split_named, each.relative_to(folder).parts[:-1])
+            ]
+            if len(found := of_split or found) > 1:
+                raise UserError(
+                    f"{where} names {cells[column]!r}, which could be {found[0]} or {found[1]}. Give paths"
+                    " from the CSV's folder."
+                )
+            path = found[0] if found else path
         if path.suffix.lower() not in SUFFIXES:
-            raise UserError(f"{where} names {cells[column]!r}, which is no image file. Give its whole name.")
+            raise UserError(f"{where} names {cells[column]!r}, which is no image file in or below {folder}.")
         yield role, path, name
+
+
+def _images_by_name(folder: Path) -> dict[str, list[Path]]:
+    found = defaultdict(list)
+    for path in image_files(folder):
+        found[path.name].append(path)
+        found[path.stem].append(path)
+    return found
 
 
 def _pixel_rows(

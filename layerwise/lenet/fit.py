@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from layerwise.base.seeds import generator, seeded
 from layerwise.base.settings import Settings
 from layerwise.data import load_data
-from layerwise.data.images import conform
+from layerwise.data.sizing import conform
 from layerwise.lenet.model import Centres, LeNet5
 from layerwise.network.plan import Descent
 from layerwise.rules.shared.descent import augment, descend

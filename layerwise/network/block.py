@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from layerwise.base.errors import UserError
 from layerwise.base.seeds import seeded
 from layerwise.base.settings import Settings
 from layerwise.compute.stream import Stream
 from layerwise.data.dataset import Shape
+from layerwise.network.quick_pooling import grid_means
 
 
 class BlockSpec(Settings):
@@ -106,7 +106,7 @@ class BaseBlock(nn.Module):
 
     def features(self, output: Tensor) -> Tensor:
         """What a readout sees of this block's `output`: (n, d). By default, the means over `spec.grid`."""
-        return F.adaptive_avg_pool2d(output, self.spec.grid).flatten(1)
+        return grid_means(output, self.spec.grid)
 
     def calibrate(self, stream: Stream) -> None:
         """Called once after learning, with the block's input on the training images."""

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from layerwise.compute.stream import Stream
 from layerwise.data.dataset import Shape
 from layerwise.network.block import BaseBlock, BlockSize, BlockSpec
+from layerwise.network.quick_pooling import grid_means
 
 ENERGY_FLOOR = 0.01
 # Channel means need no more training images than this.
@@ -84,4 +85,4 @@ def activate(responses: Tensor, spec: BlockSpec) -> Tensor:
 
 def pooled_energy(activity: Tensor, spec: BlockSpec) -> Tensor:
     """The root mean square over each cell of the grid. The floor keeps rare activity from standing out."""
-    return (F.adaptive_avg_pool2d(activity.square(), spec.grid).flatten(1) + ENERGY_FLOOR).sqrt()
+    return (grid_means(activity.square(), spec.grid) + ENERGY_FLOOR).sqrt()

@@ -10,7 +10,7 @@ from layerwise.base.errors import UserError
 from layerwise.base.files import damaged
 from layerwise.network.conv_block import Block
 from layerwise.network.network import Network
-from layerwise.network.storage import MANIFEST, Manifest, read_model
+from layerwise.network.storage import MANIFEST, SEEN, Manifest, read_model
 from layerwise.solving.rbf_readout import RbfReadout
 from layerwise.solving.readout import Readout
 
@@ -23,6 +23,11 @@ def load(folder: str | os.PathLike[str]) -> Network:
     manifest, tensors = read_model(Path(folder))
     try:
         network = _blank(manifest, tensors)
+        network.seen, network.scale, network.framing = (
+            tensors.pop(SEEN, None),
+            manifest.scale,
+            manifest.framing,
+        )
         network.load_state_dict(tensors, assign=True)
     except UserError:
         raise

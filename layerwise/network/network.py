@@ -1,22 +1,27 @@
 """A trained network: a stem, frozen blocks, a readout at each cut, and readouts fused over the cuts."""
 
-import copy
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, starmap
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 
+from layerwise.base.copying import copy_of
 from layerwise.base.errors import UserError, unknown_name
 from layerwise.compute.disk import Images
 from layerwise.compute.precision import Format
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
-from layerwise.compute.stream import Stream, regrouped
+from layerwise.compute.stream import Step, Stream, regrouped
 from layerwise.data.dataset import Shape
+from layerwise.data.framing import Framing
+from layerwise.data.images import ImageOptions
 from layerwise.data.levels import unit_range
+from layerwise.data.scale import BRIGHT, Scale, value_range
+from layerwise.data.unseen import UNCHECKED, Unseen, unseen_images
 from layerwise.network.block import BaseBlock, BlockSize
 from layerwise.network.block_recipe import BlockRecipe
 from layerwise.network.conv_block import Block
@@ -24,7 +29,7 @@ from layerwise.network.plan import Plan
 from layerwise.network.quick_block import quick_block
 from layerwise.network.quick_pass import QuickPass
 from layerwise.network.stem import Preprocess, Stem
-from layerwise.network.storage import Architecture, model_files, write_model
+from layerwise.network.storage import SEEN, Architecture, model_files, write_model
 from layerwise.network.views import view
 from layerwise.solving.readout import BaseReadout, Readout
 
@@ -35,10 +40,15 @@ class Network(nn.Module):
     """Takes images (n, channels, height, width), as uint8 or floats from 0 to 1, and returns scores (n, k).
 
     `readouts[cut]` reads that cut alone. `fusions[cut]` reads it together with all cuts before it.
-    `held_out` is the fingerprint of the test images that were kept from it, so that they can be found again.
+    `seen` has the keys of the images that it learned or chose from, and `scale` and `framing` say how those
+    were prepared. Older models have only `held_out`, the fingerprint of their whole test split.
     Features are averaged over `views` copies of each image, half of them flipped if `mirror` is set.
     `fitted_in` is the precision that each block ran in during the fit. The network itself runs in float32.
     """
+
+    seen: Tensor | None = None
+    scale: Scale | None = None
+    framing: Framing | None = None
 
     def __init__(
         self, shape: Shape, classes: Sequence[str], plan: Plan, held_out: str = "", stem: Stem | None = None
@@ -82,12 +92,12 @@ class Network(nn.Module):
 
     def features(self, images: Tensor) -> list[Tensor]:
         """What each cut's readout sees of a batch of images, shallow to deep: (n, d) each."""
-        seen = [self.view_features(images, index) for index in range(self.views)]
-        return [torch.stack(cut).mean(0) for cut in zip(*seen, strict=True)]
+        views = [self.view_features(images, index) for index in range(self.views)]
+        return [torch.stack(cut).mean(0) for cut in zip(*views, strict=True)]
 
     def view_features(self, images: Tensor, index: int) -> list[Tensor]:
         """As `features`, for one view of each image. View zero is the image itself."""
-        output = self.stem(images)
+        output = self.stem(self._scaling(images)(images))
         features = [self.stem.features(output)] if self.stem.cut_name else []
         if self.blocks:
             maps = view(self.stem.maps(output), index, self.mirror, self.blocks[0].spec.stride)
@@ -106,12 +116,12 @@ class Network(nn.Module):
     def stream(self, images: Images, resources: Resources = ONE_CPU_PROCESS) -> Stream:
         """Any number of images, in batches that suit this network."""
         device, team = resources.device, resources.team
-        return Stream(images, (unit_range,), len(images), device, team, batch=self.stem.batch_size)
+        return Stream(images, (self._scaling(images),), len(images), device, team, batch=self.stem.batch_size)
 
     @torch.no_grad()
     def scores(self, images: Images, resources: Resources = ONE_CPU_PROCESS) -> dict[str, Tensor]:
         """Class scores (n, k) of any number of images at every cut, then the network's own under "fused"."""
-        placed = self if resources.device.type == "cpu" else copy.deepcopy(self).convolve_on(resources.device)
+        placed = self if resources.device.type == "cpu" else copy_of(self).convolve_on(resources.device)
         quick = QuickPass(placed.stem, list(map(quick_block, placed.blocks)), self.mirror)
         sizes = [size.features for size in self.sizes().values()]
 
@@ -125,6 +135,29 @@ class Network(nn.Module):
         with resources.full_precision():
             scores = stream.collect(starmap(at_cuts, regrouped(features)), len(names), len(self.classes))
         return dict(zip(names, scores.unbind(1), strict=True))
+
+    def image_options(self, skip_unreadable: bool = False) -> ImageOptions:
+        """How to decode pictures for it."""
+        channels, height, width = self.image_shape
+        return ImageOptions((height, width), channels, skip_unreadable=skip_unreadable, framing=self.framing)
+
+    def unseen(self, source: Any, skip_unreadable: bool = False, include_seen: bool = False) -> Unseen:
+        """The images to score it on, from a `source` as `load_data` takes it, less those that it has seen."""
+        options, seen = self.image_options(skip_unreadable), self.seen
+        if include_seen:
+            seen = torch.empty(0, dtype=torch.int64)
+        found = unseen_images(source, options, self.classes, seen, self.scale, self.held_out)
+        return replace(found, notes=found.notes + [UNCHECKED] * (seen is None and not found.left_out))
+
+    def check_takes_files(self) -> list[str]:
+        """Refuses if image files cannot be brought to its scale. Returns any doubts."""
+        if self.scale:
+            return self.scale.check_takes(Scale(), "image files")
+        looks_centred = isinstance(self.stem, Preprocess) and not 0.02 < float(self.stem.mean.mean()) <= 1
+        return looks_centred * [
+            "Warning: this model does not store the scale of its images, and their mean is unusual for values"
+            " from 0 to 1. If it was fitted on centred or standardised arrays, these predictions are wrong."
+        ]
 
     def sizes(self) -> dict[str, BlockSize]:
         """By cut: the output's shape, the number of features, and that step's own cost for one view."""
@@ -149,7 +182,7 @@ class Network(nn.Module):
             raise UserError(
                 "this network was cut without its fused readouts. Truncate the whole one instead."
             )
-        small = copy.deepcopy(self)
+        small = copy_of(self)
         for name in self.cut_names[depth:]:
             delattr(small, name)
             del small.readouts[name]
@@ -179,7 +212,7 @@ class Network(nn.Module):
             blocks=[block.spec for block in self.blocks],
             filled=[block.filled for block in self.blocks],
             recipes={
-                name: BlockRecipe.of(copy.deepcopy(block).cpu(), shape)
+                name: BlockRecipe.of(copy_of(block).cpu(), shape)
                 for name, block, shape in zip(self.cut_names, self.blocks, inputs, strict=False)
                 if type(block) is not Block
             },
@@ -189,12 +222,27 @@ class Network(nn.Module):
             fitted_in=self.fitted_in[: len(self.blocks)],
             plan=self.plan,
             held_out=self.held_out,
+            scale=self.scale,
+            framing=self.framing,
         )
-        return model_files(architecture, self.state_dict())
+        return model_files(architecture, self.state_dict() | ({} if self.seen is None else {SEEN: self.seen}))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `layerwise.load` opens."""
         write_model(Path(folder), self.files())
+
+    def _scaling(self, images: Images) -> Step:
+        """From the caller's images to those that the stem takes. An exported file leaves that to its user."""
+        if torch.compiler.is_compiling():
+            return unit_range
+        if self.scale:
+            divisor = self.scale.divisor(images)
+            return unit_range if divisor == 1 else lambda batch: batch.float() / divisor
+        if images.dtype != torch.uint8 and len(images) and isinstance(self.stem, Preprocess):
+            low, high = value_range(images)
+            if low >= 0 and high > BRIGHT and self.stem.mean.max() <= 1:
+                raise UserError(f"these images reach {high:g}. Give uint8, or floats from 0 to 1.")
+        return unit_range
 
     def _output(self, features: list[Tensor]) -> Tensor:
         return self.readout(torch.cat(features, 1) if self.is_fused else features[-1])

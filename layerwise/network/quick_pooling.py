@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+# MPS can only pool into cells of equal size.
+POOL_UNEVENLY = ("cpu", "cuda")
+
 
 def both_signs(responses: Tensor, pool: int, zero: int) -> Tensor:
     """How far the highest response in each window is above `zero`, and beside it the lowest below."""
@@ -38,3 +41,11 @@ def cell_weights(height: int, width: int, grid: tuple[int, int]) -> Tensor:
         for size, cells in zip((height, width), grid, strict=True)
     )
     return (down[:, None, :, None] * across[:, None]).reshape(-1, height * width)
+
+
+def grid_means(maps: Tensor, grid: tuple[int, int]) -> Tensor:
+    """(n, channels · cells) from maps (n, channels, height, width)."""
+    height, width = maps.shape[2:]
+    if maps.device.type in POOL_UNEVENLY or height % grid[0] == width % grid[1] == 0:
+        return F.adaptive_avg_pool2d(maps, grid).flatten(1)
+    return (maps.flatten(2) @ cell_weights(height, width, grid).T.to(maps)).flatten(1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from layerwise.base.errors import UserError
-from layerwise.compute.disk import Images
+from layerwise.compute.disk import Images, in_batches, take
 from layerwise.data.dataset import Shape
 from layerwise.data.levels import unit_range
 from layerwise.network.block import BlockSize
@@ -39,6 +39,10 @@ class Stem(nn.Module):
         channels, height, width = self.shape
         return BlockSize((channels, height, width), channels * height * width, 0, 0)
 
+    def in_float32(self) -> "Stem":
+        """Itself, or a copy if it runs in a precision that other runtimes may lack."""
+        return self
+
     def check_shape(self, images: Tensor) -> None:
         if tuple(images.shape[1:]) != self.shape:
             raise UserError(
@@ -61,7 +65,9 @@ class Preprocess(Stem):
         """The stem for these training images (n, channels, height, width)."""
         _, channels, height, width = images.shape
         stem = cls((channels, height, width))
-        stem.mean = unit_range(images[:CENTRING_IMAGES]).mean((0, 2, 3))[:, None, None]
+        some = take(images, slice(CENTRING_IMAGES))
+        for batch in in_batches(some):
+            stem.mean += unit_range(batch).mean((0, 2, 3))[:, None, None] * (len(batch) / len(some))
         return stem
 
     def forward(self, images: Tensor) -> Tensor:

@@ -12,18 +12,22 @@ from torch import Tensor
 from layerwise.base.errors import UserError
 from layerwise.base.files import damaged, pack_tensors, read_document, read_tensors, write_together
 from layerwise.compute.precision import Format
+from layerwise.data.framing import Framing
+from layerwise.data.scale import Scale
 from layerwise.network.block import BlockSpec
 from layerwise.network.block_recipe import BlockRecipe
 from layerwise.network.plan import Plan, Views
 
 MANIFEST = "model.json"
 WEIGHTS = r"^weights-[0-9a-f]{16}\.safetensors$"
+# The one stored tensor that is not in the `state_dict`.
+SEEN = "seen"
 
 
 class Architecture(BaseModel):
     """All that a network is, but for its tensors. `recipes` has the blocks that are not standard ones."""
 
-    format_version: int = 2
+    format_version: int = 3
     image_shape: tuple[PositiveInt, PositiveInt, PositiveInt]
     classes: list[str]
     blocks: Annotated[list[BlockSpec], Field(min_length=1)]
@@ -37,6 +41,8 @@ class Architecture(BaseModel):
         Plan, BeforeValidator(lambda given: Plan.stored(given) if isinstance(given, dict) else given)
     ]
     held_out: str
+    scale: Scale | None = None
+    framing: Framing | None = None
 
 
 class Manifest(Architecture):

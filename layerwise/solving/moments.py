@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from layerwise.base.errors import UserError
+from layerwise.compute.rounding import unrounded
 from layerwise.compute.team import Team
 from layerwise.solving.products import add_gram, product
 
@@ -54,6 +55,7 @@ class Sums:
         zeros = partial(torch.zeros, dtype=torch.float64)
         return cls(0.0, zeros(d), zeros(k), zeros(d, d), zeros(d, k), dtype)
 
+    @unrounded()
     def add(self, rows: Rows) -> None:
         feature_mean, features = centred(rows.features, rows.weights)
         target_mean, targets = centred(rows.targets, rows.weights)
@@ -121,7 +123,16 @@ class Moments:
         n = len(features)
         targets = features.new_empty(n, 0) if targets is None else targets.detach().to(features)
         check_finite(targets, "the targets", self.samples)
-        weights = torch.ones(n, dtype=torch.float64) if weights is None else weights.double()
+        weights = torch.ones(n, dtype=torch.float64) if weights is None else weights.cpu().double()
+        if features.ndim != 2 or targets.ndim != 2 or len(targets) != n or weights.shape != (n,):
+            shapes = ", ".join(str(tuple(part.shape)) for part in (features, targets, weights))
+            raise UserError(f"features, targets and weights must be (n, d), (n, k) and (n), not {shapes}.")
+        if len(wrong := (~((weights >= 0) & weights.isfinite())).nonzero()):
+            raise UserError(
+                f"sample {self.samples + int(wrong[0])} has the weight {float(weights[wrong[0]]):g}. Give"
+                " weights that are finite and not negative."
+            )
+        self._check_sizes((features.shape[1], targets.shape[1]))
         for start in range(0, n, CHUNK):
             # Copied, since the caller may reuse its buffers before these rows are folded in.
             self._hold(Rows(*(part[start : start + CHUNK].clone() for part in (features, targets, weights))))
@@ -129,6 +140,7 @@ class Moments:
 
     def merge(self, other: "Moments") -> Self:
         """Add the samples that `other` has seen, exactly as if they had come here."""
+        self._check_sizes(other._sizes)
         held = list(other._held)
         self.samples += other.samples - sum(len(rows.features) for rows in held)
         if other._sums is not None:
@@ -188,6 +200,20 @@ class Moments:
     def covariance(self) -> Tensor:
         sums = self.sums()
         return sums.scatter().div_(sums.count)
+
+    @property
+    def _sizes(self) -> tuple[int, ...] | None:
+        """d and k, once there are samples."""
+        if self._held:
+            return self._held[0].features.shape[1], self._held[0].targets.shape[1]
+        return None if self._sums is None else tuple(self._sums.cross.shape)
+
+    def _check_sizes(self, sizes: tuple[int, ...] | None) -> None:
+        if sizes and self._sizes and sizes != self._sizes:
+            raise UserError(
+                "these moments have {} features and {} targets, and cannot take samples with {} and {}. Keep"
+                " separate Moments for them.".format(*self._sizes, *sizes)
+            )
 
     def _hold(self, rows: Rows) -> None:
         self._held.append(rows)

@@ -1,5 +1,6 @@
 """Finished work on disk, so that a stopped fit resumes."""
 
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from layerwise.network.block_recipe import BlockRecipe
 from layerwise.network.conv_block import Block
 
 # No key of a `state_dict` starts with a dot.
-RECIPE, FILLED = ".recipe", ".filled"
+RECIPE, FILLED, CHECKSUM = ".recipe", ".filled", ".checksum"
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,11 @@ class Checkpoints:
 
     def read(self, name: str) -> dict[str, Tensor] | None:
         path = self._path(name)
-        return self.team.broadcast(read_tensors(path) if path and path.is_file() else None)
+        return self.team.broadcast(read_checkpoint(path) if path and path.is_file() else None)
 
     def write(self, name: str, tensors: dict[str, Tensor]) -> None:
         if path := self._path(name):
-            write_atomically(path, pack_tensors(tensors))
+            write_atomically(path, pack_tensors({**tensors, CHECKSUM: torch.tensor(_checksum(tensors))}))
 
     def discard(self, *prefixes: str) -> None:
         """Remove work that has served, by the start of its name."""
@@ -66,6 +67,23 @@ class Checkpoints:
 
     def _path(self, name: str) -> Path | None:
         return self.folder / f"{name}-{self.key}.safetensors" if self.folder and self.team.leads else None
+
+
+def read_checkpoint(path: Path) -> dict[str, Tensor]:
+    tensors = read_tensors(path)
+    if CHECKSUM in tensors:
+        if tensors.pop(CHECKSUM).tolist() != _checksum(tensors):
+            raise damaged(path, "its checksum is wrong")
+    elif path.name.startswith("block") and RECIPE not in tensors and "filters" not in tensors:
+        raise damaged(path, "it holds no block")
+    return tensors
+
+
+def _checksum(tensors: dict[str, Tensor]) -> int:
+    total = 0
+    for _, tensor in sorted(tensors.items()):
+        total = zlib.crc32(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data, total)
+    return total
 
 
 def _packed(block: BaseBlock, shape: Shape) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 from layerwise.compute.precision import Format, number_format
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
-from layerwise.compute.stream import IMAGES_PER_TURN
+from layerwise.compute.stream import IMAGES_PER_TURN, batch_size
 from layerwise.compute.team import Team
 from layerwise.data.dataset import Dataset
 from layerwise.network.plan import Plan
@@ -33,7 +33,7 @@ def check_plan(plan: Plan, data: Dataset, resources: Resources = ONE_CPU_PROCESS
     fit_format(plan, data, resources)
     needed = memory_needed(plan, data, resources.team)
     spare = resources.spare_after(
-        needed, "training this network", "Lower --widths, or choose a smaller --preset."
+        needed, "training this network", "Lower --widths or --image-size, or choose a smaller --preset."
     )
     if plan.readout == "rbf":
         node_budget(plan, data, resources)
@@ -98,7 +98,19 @@ def memory_needed(plan: Plan, data: Dataset, team: Team) -> int:
         rows = min(n, d) if team.size == 1 else d
         solving = 12 * d * rows + 4 * d * (4 * min(n, CHUNK) + len(data.validation))
         solving += 8 * d * k * len(layout) * (len(plan.penalties) + 2)
-    return data.bytes_in_memory + 12 * block_images(plan, data) * k + max(solving, whitening)
+    held = data.bytes_in_memory + 12 * block_images(plan, data) * k
+    return held + _batch_bytes(plan, data) + max(solving, whitening)
+
+
+def _batch_bytes(plan: Plan, data: Dataset) -> int:
+    """One batch on its way through the blocks. A block holds several copies of its responses."""
+    rule = find_rule(plan.rule)
+    responses = [
+        math.prod(size.output_shape) * spec.pool**2 for spec, size in plan.layout(data.shape, rule.block)
+    ]
+    if rule.uses_gradients:
+        return 24 * min(plan.descent.batch_size, len(data.train)) * (math.prod(data.shape) + sum(responses))
+    return 28 * batch_size(data.train.images) * (math.prod(data.shape) + max(responses))
 
 
 def _reduced_size(plan: Plan, data: Dataset, sizes: list[int]) -> int:

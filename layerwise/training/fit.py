@@ -11,7 +11,7 @@ from layerwise.base.seeds import digest
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
 from layerwise.compute.stream import Cache, Stream
 from layerwise.compute.team import ALONE
-from layerwise.data import load_data
+from layerwise.data import Dataset, load_data
 from layerwise.network.network import Network
 from layerwise.network.plan import Plan
 from layerwise.network.quick_pass import QuickPass
@@ -52,24 +52,30 @@ def fit(
     plan = (plan or Plan()).but(**settings, **({"rule": rule} if rule else {}))
     data = load_data(data, seed=seed, memory=resources.memory)
 
-    def stored_for(plan: Plan) -> Checkpoints:
+    def stored_for(plan: Plan, data: Dataset) -> Checkpoints:
         key = "" if checkpoints is None else digest(METHOD_VERSION, plan.key(), seed, data.fingerprint)
         return Checkpoints(None if checkpoints is None else Path(checkpoints), key, resources.team)
 
-    # The first release had only linear readouts, and a fit that it began ends as one.
-    if (
-        not names_readout
-        and stored_for(linear := plan.model_copy(update={"readout": "linear"})).are_of_first_release()
-    ):
-        plan = linear
+    # The first release split by position and had only linear readouts. A fit that it began ends that way.
+    if checkpoints is not None and (not names_readout or plan.readout == "linear"):
+        linear = plan.model_copy(update={"readout": "linear"})
+        has_work = resources.team.broadcast(any(Path(checkpoints).glob("block1-*")))
+        earlier = data.by_position() if has_work and data.by_position else data
+        if stored_for(linear, earlier).are_of_first_release():
+            plan, data = linear, earlier
     plan = plan.for_classes(len(data.classes))
-    cache, n, stored = Cache(check_plan(plan, data, resources)), block_images(plan, data), stored_for(plan)
+    cache, n, stored = (
+        Cache(check_plan(plan, data, resources)),
+        block_images(plan, data),
+        stored_for(plan, data),
+    )
     number_format = resources.team.broadcast(fit_format(plan, data, resources))
 
     stem = Preprocess.centred_on(data.train.images)
     network = Network(data.shape, data.classes, plan, data.test.fingerprint, stem).convolve_on(
         resources.device
     )
+    network.seen, network.scale, network.framing = data.seen, data.scale, data.framing
     targets = ClassTargets(data.train.labels[:n], len(data.classes), plan.class_weight)
     teacher = Teacher(plan, data.shape, targets, seed, stored, progress)
     team = resources.team if teacher.rule.shares_work else ALONE

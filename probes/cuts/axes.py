@@ -1,23 +1,31 @@
 """Which axis of a cut's tensor is which."""
 
 import math
+from typing import Literal
 
+import torch
 from torch import Tensor
 
 from layerwise.base.settings import Settings
 
-# Class, distillation and register tokens come before the patches.
+ChannelAxis = Literal["first", "last"]
+
+# Class, distillation and register tokens.
 MAX_EXTRA_TOKENS = 8
 
 
 class Layout(Settings):
-    """Axes are counted with the batch axis in place. A vector has a 1×1 map."""
+    """Axes are counted with the batch axis in place. A vector has a 1×1 map.
+
+    The tokens that are no patches stand together from `extra_from` on, with the class token first.
+    """
 
     batch_axis: int
     channel_axis: int
     channels: int
     size: tuple[int, int]
     extra_tokens: int = 0
+    extra_from: int = 0
 
     def positions(self, tensor: Tensor) -> Tensor:
         """(n, channels, positions) in float32, as a view where that can be."""
@@ -28,28 +36,54 @@ class Layout(Settings):
 
     def maps(self, tensor: Tensor) -> Tensor:
         """(n, channels, height, width), without any extra tokens."""
-        return self.positions(tensor)[:, :, self.extra_tokens :].unflatten(2, self.size)
+        positions = self.positions(tensor)
+        patches = positions[:, :, self.extra_from + self.extra_tokens :]
+        if self.extra_from:
+            patches = torch.cat([positions[:, :, : self.extra_from], patches], 2)
+        return patches.unflatten(2, self.size)
 
 
 def find_layout(
     shape: tuple[int, ...], batch_axis: int, aspect: float, enlarged: tuple[int, ...] | None
 ) -> Layout:
-    """`aspect` is the input's height over its width; `enlarged` is the shape for a larger input, if any."""
+    """The likeliest of the `possible_layouts`."""
+    return next(iter(possible_layouts(shape, batch_axis, aspect, enlarged).values()))
+
+
+def possible_layouts(
+    shape: tuple[int, ...], batch_axis: int, aspect: float, resized: tuple[int, ...] | None
+) -> dict[ChannelAxis, Layout]:
+    """By where the channels are, with the likelier first.
+
+    `aspect` is the input's height over its width. `resized` is the shape for an input of another size.
+    """
     axes = [axis for axis in range(len(shape)) if axis != batch_axis]
     if len(axes) < 2:
         channels = shape[axes[0]] if axes else 1
-        return Layout(batch_axis=batch_axis, channel_axis=1 - batch_axis, channels=channels, size=(1, 1))
-    first, last = axes[0], axes[-1]
-    # The channel count is the one size that a larger input leaves alone.
-    fixed = [a for a in (first, last) if enlarged and len(enlarged) == len(shape) and enlarged[a] == shape[a]]
+        return {
+            "first": Layout(
+                batch_axis=batch_axis, channel_axis=1 - batch_axis, channels=channels, size=(1, 1)
+            )
+        }
+    ends: dict[ChannelAxis, int] = {"first": axes[0], "last": axes[-1]}
+    # The channel count is the one size that another input size leaves alone.
+    fixed = [
+        end for end, a in ends.items() if resized and len(resized) == len(shape) and resized[a] == shape[a]
+    ]
+    order: list[ChannelAxis] = ["first"]
     if len(fixed) == 1:
-        channel_axis = fixed[0]
+        order = fixed
+    elif len(axes) == 2:
+        order = ["last", "first"]
     elif len(axes) == 3:
         a, b, c = (shape[axis] for axis in axes)
-        channel_axis = last if abs(math.log(a / b / aspect)) < abs(math.log(b / c / aspect)) else first
-    else:
-        channel_axis = last if len(axes) == 2 else first
-    sides = [shape[axis] for axis in axes if axis != channel_axis]
+        is_last = abs(math.log(a / b / aspect)) < abs(math.log(b / c / aspect))
+        order = ["last", "first"] if is_last else ["first", "last"]
+    return {end: _layout(shape, batch_axis, ends[end], aspect) for end in order}
+
+
+def _layout(shape: tuple[int, ...], batch_axis: int, channel_axis: int, aspect: float) -> Layout:
+    sides = [side for axis, side in enumerate(shape) if axis not in (batch_axis, channel_axis)]
     extra, size = (
         _token_grid(sides[0], aspect) if len(sides) == 1 else (0, (math.prod(sides[:-1]), sides[-1]))
     )

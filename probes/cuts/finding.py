@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from layerwise.base.errors import UserError, unknown_name
 from layerwise.compute.disk import Images
-from probes.cuts.axes import Layout, find_layout
+from probes.cuts.axes import ChannelAxis, Layout
 from probes.cuts.hooks import Site
+from probes.cuts.orienting import Choices, orient
 from probes.cuts.trace import Call, trace
 
 INPUT = "input"
@@ -33,22 +33,40 @@ class Cut:
     parameters: int
     used: frozenset[str]
     is_default: bool
+    choices: Choices = field(default_factory=dict, compare=False)
+    """Where its axes could not be told apart, the layouts that it could have. `layout` is the usual one."""
+
+    def with_channels(self, axis: ChannelAxis | None) -> "Cut":
+        """Itself, with any doubt about its axes settled by the user."""
+        if not self.choices:
+            return self
+        if axis is None:
+            raise UserError(
+                f"cannot tell which axis of cut {self.name!r}, of shape {'×'.join(map(str, self.shape))}, has"
+                " the channels. Give --channel-axis first or last, or leave it out of --cuts."
+            )
+        return replace(self, layout=self.choices[axis], choices={})
 
 
-def find_cuts(model: nn.Module, inputs: Tensor) -> list[Cut]:
-    """Every module call that gives activations for each image, shallow to deep. `inputs` has 3 images."""
+def find_cuts(model: nn.Module, inputs: Tensor, untrained: frozenset[str] = frozenset()) -> list[Cut]:
+    """Every module call that gives activations for each image, shallow to deep. `inputs` has 3 images.
+
+    No cut lies past an `untrained` parameter.
+    """
     calls = trace(model, inputs[:2].clone())
     of_three = {call.site: call.shape for call in trace(model, inputs.clone())}
-    enlarged = _enlarged_shapes(model, inputs[:2])
-    layouts = {}
+    batch_axes = {}
     for call in calls[:-1] or calls:
         sizes = list(zip(call.shape or (), of_three.get(call.site) or (), strict=False))
-        if call.shape and 0 not in call.shape and (2, 3) in sizes:
-            aspect = inputs.shape[-2] / inputs.shape[-1]
-            layouts[call.site] = find_layout(call.shape, sizes.index((2, 3)), aspect, enlarged.get(call.site))
-    usable = [call for call in calls if call.site in layouts]
+        if call.shape and 0 not in call.shape and (2, 3) in sizes and not call.used & untrained:
+            batch_axes[call.site] = sizes.index((2, 3))
+    usable = [call for call in calls if call.site in batch_axes]
+    if untrained and not any(call.flops for call in usable):
+        raise UserError("the checkpoint has no weights for this model's first layers. Check what it is for.")
     if not usable:
         raise UserError("no module of this model returns a float tensor with a row for each image to probe.")
+    choices = orient(model, inputs, usable, batch_axes)
+    layouts = {site: next(iter(some.values())) for site, some in choices.items()}
     repeats = Counter(call.site[0] for call in calls)
     declared = [
         call for call in usable if call.site in [(name, 1) for name in getattr(model, "cut_names", ())]
@@ -65,6 +83,7 @@ def find_cuts(model: nn.Module, inputs: Tensor) -> list[Cut]:
             sum(counts[name] for name in call.used),
             call.used,
             call.site in defaults,
+            choices[call.site] if len(choices[call.site]) > 1 else {},
         )
         for call in usable
     ]
@@ -94,14 +113,6 @@ def _name(site: Site, repeats: Counter[str]) -> str:
     name = path or "output"
     # A module may itself be called "input".
     return f"{name}#{call}" if (repeats[path] > 1 and call > 1) or name == INPUT else name
-
-
-def _enlarged_shapes(model: nn.Module, inputs: Tensor) -> dict[Site, tuple[int, ...] | None]:
-    try:
-        larger = F.interpolate(inputs.float(), scale_factor=2).to(inputs.dtype)
-        return {call.site: call.shape for call in trace(model, larger)}
-    except Exception:  # Many models take one size only, and say so in their own way.
-        return {}
 
 
 def _natural(calls: list[Call], layouts: dict[Site, Layout], total: int) -> list[Call]:

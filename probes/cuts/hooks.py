@@ -1,12 +1,10 @@
-"""Looking inside someone's network, and leaving it as it was."""
+"""Looking inside someone's network as it runs."""
 
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
-from itertools import chain
 from typing import Any
 from unittest.mock import patch
 
@@ -14,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from layerwise.base.errors import UserError
+from probes.models.calling import call
 
 Site = tuple[str, int]
 """A module's path, and which of its calls in a forward pass is meant, counting from one."""
@@ -24,43 +23,6 @@ PLAIN_CALL = nn.Module.__call__
 
 class _Enough(BaseException):
     """Ends a forward pass. It is no Exception, so that a model's own `except` cannot swallow it."""
-
-
-@contextmanager
-def borrowed(model: nn.Module) -> Iterator[None]:
-    """Eval mode, no gradients and no compiling. Afterwards each module's mode and buffers are as before."""
-    modes = {module: module.training for module in model.modules()}
-    buffers = [(m, name, b, b.clone()) for m in modes for name, b in m.named_buffers(recurse=False)]
-    # Compiled code ignores new hooks. Nothing is compiled until the compiler is imported, which is slow.
-    may_be_compiled = "torch._dynamo" in sys.modules
-    try:
-        model.eval()
-        with torch.no_grad(), torch.compiler.set_stance("force_eager") if may_be_compiled else nullcontext():
-            yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
-        for module, name, buffer, before in buffers:
-            setattr(module, name, buffer)
-            if not torch.equal(buffer, before):
-                buffer.detach().copy_(before)
-
-
-@contextmanager
-def moved(modules: Sequence[nn.Module], device: torch.device) -> Iterator[None]:
-    """On `device` for a while. The CPU means no move at all, which leaves a user's own placement alone."""
-    homes = {
-        module: next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
-        for module in modules
-        if device.type != "cpu"
-    }
-    try:
-        for module in homes:
-            module.to(device)
-        yield
-    finally:
-        for module, home in homes.items():
-            module.to(home)
 
 
 def main_tensor(output: Any) -> Tensor | None:
@@ -75,10 +37,13 @@ def main_tensor(output: Any) -> Tensor | None:
     return next((part for part in parts if part is not None), None)
 
 
-def tap(model: nn.Module, inputs: Tensor, takers: Mapping[Site, Callable[[Tensor], Any]]) -> dict[Site, Any]:
+def tap(
+    model: nn.Module, inputs: Tensor, takers: Mapping[Site, Callable[[Tensor], Any]], complete: bool = True
+) -> dict[Site, Any]:
     """What each taker makes of the activations at its site. The pass stops after the last of them.
 
-    A taker runs inside the hook, so it sees the values before any later in-place change.
+    A taker runs inside the hook, so it sees the values before any later in-place change. Unless the result
+    must be `complete`, a site that the pass skips is left out.
     """
     taken: dict[Site, Any] = {}
     calls: Counter[str] = Counter()
@@ -97,8 +62,8 @@ def tap(model: nn.Module, inputs: Tensor, takers: Mapping[Site, Callable[[Tensor
             # The exporter wraps every module's call, and its wrapper cannot be left by an exception.
             hooks.enter_context(patch.object(nn.Module, "__call__", PLAIN_CALL))
         if takers:
-            model(inputs)
-    if missed := [path for path, call in takers if (path, call) not in taken]:
+            call(model, inputs)
+    if complete and (missed := [site[0] for site in takers if site not in taken]):
         raise UserError(
             f"the model skips {missed[0]!r} for some images, so there is nothing to probe there. "
             "Name cuts that every image passes (--cuts)."

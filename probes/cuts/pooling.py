@@ -5,10 +5,10 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from layerwise.base.seeds import generator
 from layerwise.base.settings import Settings
+from layerwise.network.quick_pooling import grid_means
 from probes.cuts.axes import Layout
 
 Pooling = Literal["grid", "mean", "cls"]
@@ -70,8 +70,8 @@ class Pool(nn.Module):
     def forward(self, tensor: Tensor) -> Tensor:
         layout, parts = self.spec.layout, []
         if self.spec.class_token:
-            parts.append(layout.positions(tensor)[:, :, 0])
+            parts.append(layout.positions(tensor)[:, :, layout.extra_from])
         if self.spec.grid:
-            parts.append(F.adaptive_avg_pool2d(layout.maps(tensor), self.spec.grid).flatten(1))
+            parts.append(grid_means(layout.maps(tensor), self.spec.grid))
         features = torch.cat(parts, 1)  # Always a copy, which later in-place changes cannot reach.
         return features if self.columns is None else features[:, self.columns]

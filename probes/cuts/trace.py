@@ -1,6 +1,7 @@
 """One watched forward pass: every module call, what it has cost so far, and what bypasses it."""
 
 from collections import Counter
+from collections.abc import Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -8,12 +9,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry, sdpa_flop_count
 
 from layerwise.solving.readout import BaseReadout
+from probes.cuts.footprint import Watcher
 from probes.cuts.hooks import Site, main_tensor
+from probes.models import calling
 
 
 @dataclass
@@ -29,12 +32,12 @@ class Call:
     shape: tuple[int, ...] | None = None
     is_leaf: bool = True
     step: int = 0
-    storage: int = 0
+    storage: Hashable = 0
     bypassed: bool = False
     """Whether something computed earlier is read later, as inside a residual block."""
 
 
-class _Ledger(TorchDispatchMode):
+class _Ledger(Watcher):
     """Counts arithmetic, and notes when each value that depends on the input is made and last read."""
 
     def __init__(self, model: nn.Module, inputs: Tensor) -> None:
@@ -43,13 +46,6 @@ class _Ledger(TorchDispatchMode):
         self.flops, self.step = 0, 0
         self.used: set[str] = set()
         self.lifetimes = {_storage(inputs): [0, 0]}
-        # Held so that no address is used twice.
-        self.values = [inputs]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Otherwise torch imports its compiler on first use, which takes as long as a small probe."""
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -61,14 +57,14 @@ class _Ledger(TorchDispatchMode):
                 lifetime[1] = self.step
             for value in tree_leaves(result):
                 if isinstance(value, Tensor):
-                    self.values.append(value)
                     self.lifetimes.setdefault(_storage(value), [self.step, self.step])
             self.flops += _flops(func.overloadpacket, args, kwargs or {}, result)
         return result
 
 
-def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
+def _storage(tensor: Tensor) -> Hashable:
+    """A weak reference frees the values, and keeps their address from being used twice."""
+    return StorageWeakRef(tensor.untyped_storage()) if tensor.layout == torch.strided else id(tensor)
 
 
 def _flops(operation: Any, args: Any, kwargs: Any, result: Any) -> int:
@@ -107,7 +103,7 @@ def trace(model: nn.Module, inputs: Tensor) -> list[Call]:
             undo.enter_context(module.register_forward_pre_hook(partial(enter, path)))
             undo.enter_context(module.register_forward_hook(leave, always_call=True))
         with ledger:
-            model(inputs)
+            calling.call(model, inputs)
     for call in ended:
         others = (lifetime for key, lifetime in ledger.lifetimes.items() if key != call.storage)
         call.bypassed = any(made <= call.step < last_read for made, last_read in others)

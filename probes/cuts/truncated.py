@@ -1,17 +1,22 @@
 """Someone's network cut short: as a stem, and with a readout as a network of its own."""
 
 import copy
+import math
 from collections.abc import Sequence
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any, Self, cast
 
+import torch
 from torch import Tensor, nn
 
+from layerwise.base.copying import copy_of
 from layerwise.base.errors import UserError
 from layerwise.network.block import BlockSize
 from layerwise.network.network import Network
 from layerwise.network.plan import Plan
 from layerwise.network.stem import Stem
 from layerwise.solving.readout import BaseReadout
+from probes.cuts.borrowing import borrowed
 from probes.cuts.finding import INPUT, Cut
 from probes.cuts.hooks import tap
 from probes.cuts.pooling import Pool
@@ -25,7 +30,7 @@ STEM_READOUT = "stem"
 class PretrainedStem(Stem):
     """Holds its own copy of a model's weights up to a cut, and computes nothing past it."""
 
-    batch_size = 32
+    needs_two = False
 
     def __init__(self, subject: Subject, cut: Cut, pool: Pool) -> None:
         channels, height, width = subject.cuts[0].shape
@@ -38,14 +43,32 @@ class PretrainedStem(Stem):
             for name, parameter in subject.model.named_parameters()
             if name not in cut.used
         }
-        self.model = copy.deepcopy(subject.model, emptied).requires_grad_(False)
-        self.prepare, self.pool = copy.deepcopy((subject.prepare, pool))
-        self.cut, self.cut_name = cut, cut.name
+        with borrowed(subject.model):
+            self.model = copy_of(subject.model, emptied).requires_grad_(False).cpu()
+        self.prepare, self.pool = copy_of(subject.prepare), copy_of(pool)
+        self.cut, self.cut_name = replace(cut, layout=pool.spec.layout), cut.name
+        self.needs_two, self.batch_size = subject.needs_two, 2 ** int(math.log2(min(32, subject.batch_size)))
+
+    def train(self, mode: bool = True) -> Self:
+        """The model stays in eval mode, in which it was probed."""
+        self.training = mode
+        return self
+
+    def in_float32(self) -> Stem:
+        if self.prepare.dtype == torch.float32:
+            return self
+        stem = copy_of(self).float()
+        stem.prepare.dtype = torch.float32
+        return stem
 
     def forward(self, images: Tensor) -> Tensor:
         self.check_shape(images)
+        inputs = self.prepare(images)
+        if self.needs_two:
+            inputs = torch.cat([inputs, inputs[:1]])
         # The pass ends at the cut, so nothing later can change its tensor in place.
-        return tap(self.model, self.prepare(images), {self.cut.site: lambda output: output})[self.cut.site]
+        output = tap(self.model, inputs, {self.cut.site: lambda output: output})[self.cut.site]
+        return output.narrow(self.cut.layout.batch_axis, 0, images.shape[0]) if self.needs_two else output
 
     def maps(self, output: Tensor) -> Tensor:
         return self.cut.layout.maps(output)
@@ -62,6 +85,9 @@ class PretrainedStem(Stem):
 
 class Truncated(Network):
     """A network whose stem is the `subject`'s model up to `cut`, read by `readout` through `pool`."""
+
+    notes: tuple[str, ...] = ()
+    """Any doubts from opening its folder."""
 
     def __init__(
         self, subject: Subject, cut: Cut, pool: Pool, readout: BaseReadout, classes: Sequence[str]

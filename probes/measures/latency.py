@@ -5,8 +5,9 @@ import time
 from collections.abc import Sequence
 
 from layerwise.compute.disk import Images
+from probes.cuts.borrowing import borrowed
 from probes.cuts.finding import Cut
-from probes.cuts.hooks import borrowed, tap
+from probes.cuts.hooks import tap
 from probes.cuts.subject import Subject
 
 LATENCY_ROUNDS = 7

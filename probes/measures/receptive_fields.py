@@ -6,8 +6,9 @@ from torch.nn import functional as F
 
 from layerwise.base.seeds import generator
 from layerwise.data.levels import unit_range
+from probes.cuts.borrowing import borrowed
 from probes.cuts.finding import Cut
-from probes.cuts.hooks import borrowed, tap
+from probes.cuts.hooks import tap
 from probes.cuts.subject import Subject
 
 # Max pooling passes a gradient along one path at a time, so it takes many inputs to light the whole field.

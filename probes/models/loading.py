@@ -1,6 +1,5 @@
 """Loading the model that a user names."""
 
-import copy
 import hashlib
 import importlib
 import os
@@ -12,9 +11,11 @@ import torch
 from torch import nn
 
 import layerwise
+from layerwise.base.copying import copy_of
 from layerwise.base.errors import UserError, unknown_name
 from layerwise.base.plugins import import_file
-from layerwise.base.seeds import seeded
+from layerwise.base.seeds import digest, seeded
+from probes.models.hugging_face import MISSING, is_hugging_face, load_hugging_face, untrained_parameters
 from probes.models.prepare import Preprocess
 
 FORMS = "a folder from `layerwise fit`, hf:ID, package.module:function or file.py:function"
@@ -33,12 +34,22 @@ def runs_code(spec: str) -> bool:
     return not spec.startswith("hf:") and not Path(spec).is_dir()
 
 
-def load_model(spec: str) -> LoadedModel:
-    """The model that `spec` names: a `fit` folder, hf:ID, package.module:function or file.py:function."""
+def model_path(spec: str) -> Path | None:
+    """The folder or file that `spec` names, if it names one."""
+    paths = (Path(place) for place in (spec.removeprefix("hf:"), spec.rpartition(":")[0]) if place)
+    return next(filter(Path.exists, paths), None)
+
+
+def load_model(spec: str, revision: str | None = None) -> LoadedModel:
+    """The model that `spec` names: a `fit` folder, hf:ID, package.module:function or file.py:function.
+
+    `revision` is a commit of an hf: model.
+    """
     if spec.startswith("hf:"):
         source = spec.removeprefix("hf:")
         return LoadedModel(
-            Path(source).resolve().name if Path(source).is_dir() else source, _hugging_face(source)
+            Path(source).resolve().name if Path(source).is_dir() else source,
+            load_hugging_face(source, revision),
         )
     if Path(spec).is_dir():
         return LoadedModel(Path(spec).resolve().name, layerwise.load(spec))
@@ -81,32 +92,21 @@ def _import(name: str) -> object:
         raise UserError(f"cannot import {name!r}: {type(error).__name__}: {error}. Give {FORMS}.") from error
 
 
-def _hugging_face(source: str) -> nn.Module:
-    try:
-        import transformers
-    except ImportError:
-        raise UserError("hf: models need transformers. Run `pip install 'layerwise[hf]'`.") from None
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # It would warn that the classifier's weights go unused.
-    try:
-        with seeded("model"):
-            model = transformers.AutoModel.from_pretrained(
-                source, use_safetensors=True, trust_remote_code=False
-            )
-    except (OSError, ValueError, ImportError) as error:
-        raise UserError(
-            f"cannot load hf:{source}: {str(error).strip().splitlines()[0]} Check the ID and the network. "
-            "The model must have safetensors weights and need no code of its own."
-        ) from None
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-    model = getattr(model, "vision_model", model)
-    if model.main_input_name != "pixel_values":
-        raise UserError(f"hf:{source} takes {model.main_input_name}, not images. Name a vision model.")
-    return model
+def weights_fingerprint(model: nn.Module) -> str:
+    """Of the trained values alone. Their names, order and type may change with a library's version."""
+    left_out = untrained_parameters(model)
+    tensors: list[torch.Tensor] = [
+        weight for name, weight in model.named_parameters() if name not in left_out
+    ]
+    tensors += (
+        buffer for name, buffer in model.named_buffers() if name.endswith(("running_mean", "running_var"))
+    )
+    values = (tensor.detach().cpu().float().contiguous().flatten().numpy() for tensor in tensors)
+    return digest(sorted(hashlib.sha256(each.data).hexdigest() for each in values))
 
 
 def model_fingerprint(model: nn.Module) -> str:
+    """Of its modules' names and all its tensors, as the first release stored it."""
     content = hashlib.sha256(repr([(n, type(m).__name__) for n, m in model.named_modules()]).encode())
     for tensor in (*model.parameters(), *model.buffers()):
         content.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
@@ -116,9 +116,11 @@ def model_fingerprint(model: nn.Module) -> str:
 def untrained(model: nn.Module, seed: int = 0) -> nn.Module:
     """A copy with fresh random weights: the baseline for what training has added."""
     with seeded(seed, "untrained"), torch.no_grad():
-        if getattr(model, "main_input_name", None) == "pixel_values":
-            return type(model)(model.config).to(next(model.parameters()).dtype)
-        fresh = copy.deepcopy(model)
+        if is_hugging_face(model):
+            fresh = type(model)(model.config).to(next(model.parameters()).dtype)
+            setattr(fresh, MISSING, untrained_parameters(model))  # So that it has the same cuts.
+            return fresh
+        fresh = copy_of(model)
         # First for weights whose module has no initialiser, such as position embeddings.
         for parameter in fresh.parameters():
             if parameter.is_floating_point() and parameter.numel() > 1:

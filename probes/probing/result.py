@@ -7,6 +7,8 @@ from statistics import fmean
 from torch import Tensor
 
 from layerwise.base.errors import unknown_name
+from layerwise.data.framing import Framing
+from layerwise.data.scale import Scale
 from layerwise.solving.metrics import Score
 from layerwise.solving.readout import BaseReadout
 from probes.cuts.pooling import Pool
@@ -46,6 +48,12 @@ class ProbeResult:
     subject: Subject = field(repr=False)
     features: dict[str, dict[str, Tensor]] = field(repr=False)
     """By split, then by cut. Validation features are always here; the others with `keep_features`."""
+    notes: tuple[str, ...] = ()
+    """What checking the model and its images found. A doubt starts with "Warning"."""
+    seen: Tensor | None = field(default=None, repr=False)
+    scale: Scale | None = field(default=None, repr=False)
+    framing: Framing | None = field(default=None, repr=False)
+    """These three are as in `layerwise.Network`."""
 
     def __getitem__(self, name: str) -> ProbedCut:
         for cut in self.cuts:
@@ -70,9 +78,11 @@ class ProbeResult:
     def truncate(self, cut: str | None = None) -> Truncated:
         """The network up to this cut, or the recommended one, with its probe as the classifier."""
         probed = self[cut] if cut else self.recommended
-        return Truncated(
+        small = Truncated(
             self.subject, self.subject.cut(probed.name), probed.pool, probed.readout, self.classes
         )
+        small.seen, small.scale, small.framing = self.seen, self.scale, self.framing
+        return small
 
 
 def recommended_cut(draws: Sequence[ProbeResult]) -> str:

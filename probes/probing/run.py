@@ -1,6 +1,7 @@
 """`probe`: a classifier at every cut, all served by one pass over each split."""
 
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
@@ -16,18 +17,21 @@ from layerwise.base.settings import Settings
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
 from layerwise.compute.team import Team
 from layerwise.data import Dataset, Split, load_data
+from layerwise.network.network import Network
 from layerwise.network.plan import Penalties
 from layerwise.solving.fitter import Fitter, Part, RidgeFitter, Validation
 from layerwise.solving.metrics import Score
 from layerwise.solving.moments import CHUNK, Moments
 from layerwise.solving.readout import BaseReadout
 from layerwise.solving.selection import ClassWeight, one_hot, sample_weights
+from probes.cuts.axes import ChannelAxis
+from probes.cuts.borrowing import borrowed, moved
 from probes.cuts.finding import INPUT, Cut
-from probes.cuts.hooks import borrowed, moved
 from probes.cuts.pooling import MAX_FEATURES, Pool, Pooling, plan_pool
-from probes.cuts.subject import Subject
+from probes.cuts.subject import Subject, weight_bytes
 from probes.models.prepare import Preprocess
 from probes.probing.classifiers import LogisticFitter, NeighbourFitter
+from probes.probing.images import PHOTO_SIDE, Reading, check_images, reading_for
 from probes.probing.passes import FeaturePasses, FeaturesBySplit
 from probes.probing.result import ProbedCut, ProbeResult
 
@@ -45,6 +49,7 @@ class ProbePlan(Settings):
     control: bool = True
     tolerance: Annotated[float, Field(ge=0, le=1)] = 0.01
     bfloat16: bool = False
+    channel_axis: ChannelAxis | None = None
 
 
 def probe(
@@ -68,9 +73,17 @@ def probe(
     `probe(model, data, pooling="cls")`. The model is left as it was.
     """
     started = time.perf_counter()
-    data = load_data(data, seed=seed, memory=resources.memory)
+    if not isinstance(data, Dataset):
+        reading = (
+            Reading(model.cuts[0].layout.size)
+            if isinstance(model, Subject)
+            else reading_for([(model, preprocess)])
+        )
+        data = load_data(data, seed=seed, memory=resources.memory, photo_side=PHOTO_SIDE, **vars(reading))
+    if not isinstance(model, Subject):
+        model = Subject.of(model, data.train.images, preprocess, framing=data.framing, resources=resources)
     (result,) = probe_draws(
-        model if isinstance(model, Subject) else Subject.of(model, data.train.images, preprocess),
+        model,
         [data],
         [cuts] if isinstance(cuts, str) else cuts,
         keep_features=keep_features,
@@ -79,6 +92,9 @@ def probe(
         resources=resources,
         progress=progress,
     )
+    for note in result.notes:
+        if note.startswith("Warning"):
+            warnings.warn(note, stacklevel=2)
     return replace(result, seconds=time.perf_counter() - started)
 
 
@@ -100,12 +116,13 @@ def probe_draws(
     started, plan, first = time.perf_counter(), plan or ProbePlan(), draws[0]
     if any(d.test is not first.test and d.test.fingerprint != first.test.fingerprint for d in draws):
         raise UserError("the draws have different test images. Make each with `resplit` of one data set.")
-    chosen = [subject.cuts[0], *subject.pick(cuts)]
+    chosen = [cut.with_channels(plan.channel_axis) for cut in (subject.cuts[0], *subject.pick(cuts))]
+    notes = (*subject.notes, *check_images(subject, first))
     pools = _pools(chosen, plan, seed)
     resources.spare_after(
         _memory_needed(subject, pools, draws, plan, keep_features),
         f"probing {len(pools)} cuts this way",
-        "Lower --train-size or --features, or name fewer --cuts.",
+        "Lower --train-size, --features or --image-size, or name fewer --cuts.",
     )
     total = len(first.test) + sum(len(data.train) + len(data.validation) for data in draws)
     passes = FeaturePasses(subject, pools, total, plan.bfloat16, resources, progress)
@@ -149,8 +166,12 @@ def probe_draws(
 
     by_draw = [[probed(cut, draw) for cut in chosen] for draw in range(len(draws))]
     seconds = (time.perf_counter() - started) / len(draws)
+    # The recommended cut is chosen on every draw, and one of our own networks has learned from images too.
+    learned = subject.model.seen if isinstance(subject.model, Network) else None
+    seen = torch.cat([*(data.seen for data in draws), *([] if learned is None else [learned])]).unique()
+    inputs = seen, first.scale, first.framing
     return [
-        ProbeResult(found, first.classes, plan.tolerance, seconds, subject, store)
+        ProbeResult(found, first.classes, plan.tolerance, seconds, subject, store, notes, *inputs)
         for found, store in zip(by_draw, kept, strict=True)
     ]
 
@@ -218,5 +239,6 @@ def _memory_needed(
     rows += keep * (n + len(data.test))
     moments = sum(4 * d * (2 * min(d, n) + min(n, CHUNK)) for d in sizes) if plan.classifier == "ridge" else 0
     scores = 8 * len(draws) * len(sizes) * len(data.test) * len(data.classes)
-    weights = sum(parameter.nbytes for parameter in subject.model.parameters())
-    return data.bytes_in_memory + weights + 4 * rows * sum(sizes) + moments + scores
+    passing, solving = max(3, subject.batch_size) * subject.image_bytes, 24 * min(max(sizes), n) ** 2
+    held = data.bytes_in_memory + weight_bytes(subject.model) + 4 * rows * sum(sizes) + moments + scores
+    return held + max(passing, solving)

@@ -4,7 +4,6 @@ import time
 
 from torch import Tensor
 
-from layerwise.data import load_test_split
 from layerwise.network.network import FUSED
 from layerwise.solving.metrics import Score
 from layerwise.solving.readout import BaseReadout
@@ -13,14 +12,14 @@ from studies.commands.terminal import cuts_table, json_output, say, show
 from studies.runs.records import Record
 
 
-def run(saved: SavedModel, data: str, skip_unreadable: bool, as_json: bool) -> None:
+def run(
+    saved: SavedModel, data: str, skip_unreadable: bool, as_json: bool, include_seen: bool = False
+) -> None:
     with json_output(as_json) as printed:
         started, model = time.perf_counter(), saved.open()
-        channels, height, width = model.image_shape
-        test, notes = load_test_split(
-            data, (channels, height, width), model.classes, skip_unreadable, model.held_out
-        )
-        for note in notes:
+        unseen = model.unseen(data, skip_unreadable, include_seen)
+        test = unseen.split
+        for note in unseen.notes:
             say(note)
 
         def row(name: str, scores: Tensor, readout: BaseReadout, cost: tuple[int, int]) -> Record:
@@ -46,5 +45,7 @@ def run(saved: SavedModel, data: str, skip_unreadable: bool, as_json: bool) -> N
             else cuts[-1]
         )
         show(cuts_table(cuts if whole is cuts[-1] else [*cuts, whole]))
-        show(f"Scored on {len(test):,} images. Validation accuracy is as it was when the model was fitted.")
+        left_out = f", and left out {unseen.left_out:,} that the model has seen" * bool(unseen.left_out)
+        show(f"Scored on {len(test):,} images{left_out}. Validation accuracy is from when it was fitted.")
+        printed.update(scored=len(test), left_out=unseen.left_out, notes=unseen.notes)
         printed.update(whole, cuts=cuts, seconds=time.perf_counter() - started)

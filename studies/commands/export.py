@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import layerwise
-from layerwise.network.exporting import check_export_path
+from layerwise.network.exporting import check_export_path, preprocessing
 from studies.commands.saved import SavedModel
 from studies.commands.terminal import show
 
@@ -12,8 +12,6 @@ def run(saved: SavedModel, out: Path) -> None:
     check_export_path(out)
     model = saved.open()
     layerwise.export(model, out)
-    shape = ", ".join(map(str, model.image_shape))
-    show(
-        f"Wrote {out}. It takes float32 images (n, {shape}) from 0 to 1, and gives {len(model.classes)} class"
-        " scores."
-    )
+    show(f"Wrote {out}, which gives {len(model.classes)} class scores. Prepare each image like this:")
+    for step in preprocessing(model)["steps"]:
+        show(f"  {step}")

@@ -24,7 +24,7 @@ from studies.analysis.outcomes import Outcome
 from studies.commands.options import Machine, Output, Source, load_plugins
 from studies.commands.terminal import cuts_table, describe, json_output, progress_bar, public, say, show
 from studies.runs.config import configured
-from studies.runs.folder import predates
+from studies.runs.folder import predates, stored_input
 from studies.runs.job import Files, Job, Workplace, carry_out
 from studies.runs.records import Record, measure
 
@@ -53,6 +53,7 @@ def run(
         plan = configured(Plan.stored({}) if as_released else Plan(), config, **flags)
         tracker, started = output.tracker(team), time.perf_counter()
         data = source.load(seed, memory=resources.memory)
+        data = data.as_stored(stored_input(out, "data", output.overwrite, team))
         check_plan(plan, data, resources)
         for part in describe(data):
             say(part)
@@ -80,7 +81,8 @@ def run(
             printed.update(record)
 
         inputs = {"command": "fit", **drawn, "data": data.fingerprint, "plugins": fingerprints}
-        job = Job("fit", data.name, plan, inputs, [MANIFEST, SCORES], train, track)
+        reads = [*source.paths, *filter(None, [config]), *plugins]
+        job = Job("fit", data.name, plan, inputs, [MANIFEST, SCORES], train, track, reads=reads)
         carry_out(job, out, output.overwrite, tracker, team)
 
 

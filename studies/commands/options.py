@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import re
 import shlex
 import sys
@@ -10,14 +11,20 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+import torch
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from layerwise.base.errors import UserError
 from layerwise.base.plugins import import_file
+from layerwise.base.text import inert
+from layerwise.compute.allowance import processors_allowed
 from layerwise.compute.resources import BASELINE_BYTES, Resources, find_device
 from layerwise.compute.team import Team, torchrun_team
 from layerwise.data import Dataset, load_data
-from studies.commands.terminal import say
+from layerwise.data.framing import Framing
+from layerwise.data.sources import is_named
+from studies.commands.terminal import progress_bar, say
 from studies.runs.tracking import Tracker
 
 
@@ -36,6 +43,7 @@ class Source:
         photo_side: int = 64,
         size: tuple[int, int] | None = None,
         memory: int | None = None,
+        framing: Framing | None = None,
     ) -> Dataset:
         """`size` serves where the user gave no --image-size."""
         if self.image_size is not None:
@@ -44,17 +52,24 @@ class Source:
                     f"--image-size is {self.image_size!r}. Give a side (64) or HEIGHTxWIDTH (48x64)."
                 )
             size = int(sides[1]), int(sides[2] or sides[1])
-        return load_data(
-            self.data,
-            train_size=self.train_size,
-            validation_size=self.validation_size,
-            test_size=self.test_size,
-            image_size=size,
-            photo_side=photo_side,
-            skip_unreadable=self.skip_unreadable,
-            seed=seed,
-            memory=memory,
-        )
+        with progress_bar() as progress:
+            return load_data(
+                self.data,
+                train_size=self.train_size,
+                validation_size=self.validation_size,
+                test_size=self.test_size,
+                image_size=size,
+                photo_side=photo_side,
+                skip_unreadable=self.skip_unreadable,
+                seed=seed,
+                memory=memory,
+                framing=framing,
+                progress=progress,
+            )
+
+    @property
+    def paths(self) -> list[Path]:
+        return [] if is_named(self.data) else [Path(self.data).expanduser()]
 
 
 @dataclass(frozen=True)
@@ -89,6 +104,7 @@ class Machine:
             ) from None
         if memory is not None and memory < BASELINE_BYTES:
             raise UserError(f"--memory {self.memory} is less than torch itself takes. Give at least 1GiB.")
+        _share_processors()
         with torchrun_team(device) as team, ExitStack() as quiet:
             if not team.leads:
                 quiet.enter_context(redirect_stdout(io.StringIO()))
@@ -96,9 +112,21 @@ class Machine:
             yield Resources(device, memory, team)
 
 
+def _share_processors() -> None:
+    """Unless the user has set the threads. torch sees the host's cores, and torchrun gives a worker one."""
+    threads = os.environ.get("OMP_NUM_THREADS")
+    if threads == "1" and "TORCHELASTIC_RUN_ID" in os.environ and (launcher := psutil.Process().parent()):
+        # As the launcher was started, before it set the variable itself.
+        if "OMP_NUM_THREADS" not in launcher.environ():
+            cores = (psutil.cpu_count(logical=False) or 1) // int(os.environ["LOCAL_WORLD_SIZE"])
+            torch.set_num_threads(max(1, min(cores, processors_allowed())))
+    elif not threads and processors_allowed() < torch.get_num_threads():
+        torch.set_num_threads(processors_allowed())
+
+
 def whole_numbers(text: str | None, flag: str) -> list[int] | None:
     try:
-        return None if text is None else [int(part) for part in text.replace(",", " ").split()]
+        return None if text is None else [int(part) for part in text.strip("[]() ").replace(",", " ").split()]
     except ValueError:
         raise UserError(
             f"{flag} is {text!r}. Give whole numbers with commas between, as in 48,96,192."
@@ -120,4 +148,4 @@ def typed_command() -> str:
             next(words, None)
         elif word not in ("--overwrite", "--json") and not word.startswith(("--out=", "--wandb=")):
             kept.append(word)
-    return shlex.join(kept)
+    return shlex.join(map(inert, kept))

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ import probes
 from layerwise.base.errors import UserError
 from layerwise.compute.resources import Resources
 from layerwise.data import Dataset
-from layerwise.network.network import Network
 from probes import ProbePlan, ProbeResult, Subject
-from probes.models.loading import LoadedModel, model_fingerprint
+from probes.models.loading import LoadedModel, model_fingerprint, model_path, weights_fingerprint
+from probes.probing.images import PHOTO_SIDE, check_images, reading_for
 from probes.probing.storage import MANIFEST, WEIGHTS, probe_files
 from studies.analysis.outcomes import Outcome
 from studies.commands.options import Machine, Output, Source, load_plugins, typed_command
@@ -34,13 +34,12 @@ from studies.report.pages import PAGES, render
 from studies.report.probe_findings import UNTRAINED, probe_findings
 from studies.runs.config import configured
 from studies.runs.findings import amount
+from studies.runs.folder import predates, stored_input
 from studies.runs.job import Files, Job, Workplace, carry_out
 from studies.runs.probe_records import probe_record
 from studies.runs.results import RESULTS, DataSummary, Provenance, Results, read_results
 
 FEATURES = "features.npz"
-# Pretrained models usually resize to this, so photographs keep as much detail.
-PHOTO_SIDE = 256
 CKA_IMAGES = 500
 
 
@@ -64,7 +63,9 @@ def list_cuts(request: Request, source: Source, as_json: bool, plugins: Sequence
         if len(request.models) > 1:
             raise UserError("--list takes one model at a time.")
         (loaded,), data = _load(request, source)
-        subject = Subject.of(loaded.model, data.train.images, loaded.preprocess)
+        subject = Subject.of(loaded.model, data.train.images, loaded.preprocess, framing=data.framing)
+        for note in subject.notes:
+            say(note)
         cuts = subject.pick(request.cut_names(subject))
         rows = [[c.name, "×".join(map(str, c.shape)), f"{c.parameters:,}", amount(c.flops)] for c in cuts]
         show(table(["cut", "shape", "parameters", "FLOPs"], rows))
@@ -89,25 +90,35 @@ def run(
         tracker = output.tracker(team)
         fingerprints = load_plugins(plugins)
         models, data = _load(request, source, resources.memory)
-        subjects = {
+        path = output.folder_or("probe", *(model.name.rpartition("/")[2] for model in models), data.name)
+        data = data.as_stored(stored_input(path, "data", output.overwrite, team))
+        named = {
             # Two files may give their models one name.
-            model.name + " (second)" * (model is not models[0] and model.name == models[0].name): Subject.of(
-                model.model, data.train.images, model.preprocess
-            )
+            model.name + " (second)" * (model is not models[0] and model.name == models[0].name): model
             for model in models
         }
         if request.untrained:
-            fresh = probes.untrained(models[0].model, request.seed)
-            subjects[UNTRAINED] = Subject.of(fresh, data.train.images, models[0].preprocess)
+            named[UNTRAINED] = replace(models[0], model=probes.untrained(models[0].model, request.seed))
+        subjects = {
+            name: Subject.of(
+                each.model, data.train.images, each.preprocess, framing=data.framing, resources=resources
+            )
+            for name, each in named.items()
+        }
         cuts = {name: request.cut_names(subject) for name, subject in subjects.items()}
         draws = [data] + [
             data.resplit(seed, source.train_size, source.validation_size)
             for seed in range(request.seed + 1, request.seed + request.seeds)
         ]
+        checked = (note for each in subjects.values() for note in (*each.notes, *check_images(each, data)))
+        data = replace(data, notes=(*data.notes, *dict.fromkeys(checked)))
         for part in describe(data):
             say(part)
         settings = plan.model_dump(mode="json")
-        weights = [model_fingerprint(model.model) for model in models]
+        as_released = team.broadcast(team.leads and not output.overwrite and predates(path, "channel_axis"))
+        weights = [
+            (model_fingerprint if as_released else weights_fingerprint)(model.model) for model in models
+        ]
         inputs = [
             f"{subject.prepare(data.train.images[:2]).float().std():.4g}" for subject in subjects.values()
         ]
@@ -122,7 +133,7 @@ def run(
             "plugins": fingerprints,
         }
         names = [RESULTS, MANIFEST, WEIGHTS, *PAGES, *[FEATURES] * request.save_features]
-        path = output.folder_or("probe", *(model.name.rpartition("/")[2] for model in models), data.name)
+        reads = [*source.paths, *filter(None, [config, *map(model_path, request.models)]), *plugins]
 
         def probe(workplace: Workplace | None) -> Files:
             found = _probe(request, subjects, cuts, draws, plan, resources)
@@ -135,7 +146,7 @@ def run(
             workplace.group.report(results, [name for name in written if name != FEATURES], draw)
             printed.update(_summarise(request, results, path))
 
-        job = Job("probe", data.name, plan, depends_on, names, probe, track)
+        job = Job("probe", data.name, plan, depends_on, names, probe, track, reads=reads)
         carry_out(job, path, output.overwrite, tracker, team)
 
 
@@ -159,10 +170,8 @@ def _load(request: Request, source: Source, memory: int | None = None) -> tuple[
     if len(request.models) > 2:
         raise UserError(f"{len(request.models)} models were given. Give one, or two to compare.")
     models = [probes.load_model(spec) for spec in request.models]
-    only = models[0].model if len(models) == 1 else None
-    return models, source.load(
-        request.seed, PHOTO_SIDE, only.image_shape[1:] if isinstance(only, Network) else None, memory
-    )
+    reading = reading_for([(each.model, each.preprocess) for each in models])
+    return models, source.load(request.seed, PHOTO_SIDE, reading.image_size, memory, reading.framing)
 
 
 def _probe(

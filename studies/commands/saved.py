@@ -10,6 +10,7 @@ import layerwise
 import probes.probing.storage
 from layerwise.network.network import FUSED, Network
 from studies.commands.options import load_plugins
+from studies.commands.terminal import say
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class SavedModel:
         with redirect_stdout(sys.stderr):  # A user's code may print as it runs.
             load_plugins(self.plugins)
             if (self.folder / probes.probing.storage.MANIFEST).is_file():
-                return probes.load_truncated(self.folder, self.cut, self.model)
+                truncated = probes.load_truncated(self.folder, self.cut, self.model)
+                for note in truncated.notes:
+                    say(note)
+                return truncated
         network = layerwise.load(self.folder)
         return network if self.cut in (None, FUSED) else network.truncate(str(self.cut))

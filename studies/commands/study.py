@@ -7,6 +7,7 @@ from studies.catalog import find_study
 from studies.commands.options import Machine, Output, Source, load_plugins, typed_command
 from studies.commands.terminal import announce, describe, progress_bar, say
 from studies.runs.config import configured
+from studies.runs.folder import stored_input
 from studies.study.runner import run_study
 
 # Studies train dozens of small networks, so photographs are shrunk further than for one fit.
@@ -30,9 +31,10 @@ def run(
         settings = configured(kind.defaults(size), config, seeds=seeds)
         tracker = output.tracker(resources.team)
         study = kind(settings, source.load(photo_side=PHOTO_SIDE, memory=resources.memory), resources)
+        folder = output.folder_or(name, study.data.name)
+        study.split_as_stored(stored_input(folder, "data", output.overwrite, resources.team))
         for part in describe(study.split(0)):
             say(part)
-        folder = output.folder_or(name, study.data.name)
         with progress_bar() as progress:
             results = run_study(
                 study,
@@ -42,6 +44,7 @@ def run(
                 overwrite=output.overwrite,
                 tracker=tracker,
                 progress=progress,
+                reads=[*source.paths, *filter(None, [config]), *plugins],
             )
     if results is None:
         return 0

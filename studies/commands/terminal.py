@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -13,6 +14,7 @@ from rich.console import Console
 from rich.table import Table
 
 from layerwise.base.progress import Progress
+from layerwise.base.text import inert
 from layerwise.data import Dataset
 from studies.report.pages import HTML
 from studies.runs.findings import amount
@@ -22,6 +24,8 @@ from studies.runs.results import DataSummary, Results
 LISTED_CLASSES = 20
 # With one class this many times the size of another, plain accuracy can mislead.
 UNEVEN = 3
+# In a log file, a long step gets a line this often.
+LOG_SECONDS = 30
 
 
 def _console(stderr: bool) -> Console:
@@ -33,11 +37,15 @@ def _console(stderr: bool) -> Console:
 
 
 def say(message: Any) -> None:
-    _console(stderr=True).print(message)
+    _console(stderr=True).print(_safe(message))
 
 
 def show(result: Any) -> None:
-    _console(stderr=False).print(result)
+    _console(stderr=False).print(_safe(result))
+
+
+def _safe(shown: Any) -> Any:
+    return inert(shown, keep="\n") if isinstance(shown, str) else shown
 
 
 def table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
@@ -45,7 +53,7 @@ def table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     for index, name in enumerate(columns):
         made.add_column(name, justify="right" if index else "left", overflow="fold")
     for row in rows:
-        made.add_row(*row)
+        made.add_row(*map(inert, row))
     return made
 
 
@@ -73,17 +81,21 @@ def progress_bar() -> Iterator[Progress]:
         *columns, console=console, transient=True, speed_estimate_period=1e9, disable=not console.is_terminal
     )
 
+    said_at = time.monotonic()
+
     def advance(doing: str, done: int, total: int) -> None:
+        nonlocal said_at
         if not bar.tasks or done < bar.tasks[-1].completed:
             for finished in bar.task_ids:
                 bar.remove_task(finished)
             bar.add_task("", total=total, completed=done)
         task = bar.tasks[-1]
-        is_new = doing != task.description
+        is_new = doing != task.description or time.monotonic() > said_at + LOG_SECONDS
         bar.update(task.id, description=doing, completed=done, total=total)
         if is_new and not console.is_terminal:
             left = f", about {task.time_remaining:.0f} s left" if task.time_remaining else ""
             console.print(f"[{done}/{total}{left}] {doing}")
+            said_at = time.monotonic()
 
     with bar:
         yield advance

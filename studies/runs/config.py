@@ -15,23 +15,24 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 def configured(defaults: SettingsT, path: Path | None, **flags: Any) -> SettingsT:
     """The defaults, changed by the file if there is one, and then by each flag that was given."""
-    settings = defaults
-    if path is not None:
-        try:
-            settings = defaults.but(**tomllib.loads(path.read_text("utf-8-sig")))
-        except OSError as error:
-            raise UserError(
-                f"cannot read the settings file {path}: {error.strerror}. Check --config."
-            ) from None
-        except UnicodeDecodeError:
-            raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-        except tomllib.TOMLDecodeError as error:
-            raise UserError(
-                f"{path} is not valid TOML: {error}. `layerwise settings` prints an example."
-            ) from None
-        except UserError as error:
-            raise UserError(f"in {path}, {error}") from None
-    return settings.but(**{name: value for name, value in flags.items() if value is not None})
+    given = {name: value for name, value in flags.items() if value is not None}
+    if path is None:
+        return defaults.but(**given)
+    try:
+        in_file = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"cannot read the settings file {path}: {error.strerror}. Check --config.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(
+            f"{path} is not valid TOML: {error}. `layerwise settings` prints an example."
+        ) from None
+    try:
+        # Checked together, since one may be right only with the other.
+        return defaults.but(**in_file | given)
+    except UserError as error:
+        raise UserError(f"in {path}{' with the flags given' * bool(given)}, {error}") from None
 
 
 def settings_toml(settings: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """An `--out` folder: one run at a time, resumed only with the same settings, and nobody else's files lost."""
 
+import re
 import shutil
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,20 +11,26 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
 from layerwise.base.errors import UserError
-from layerwise.base.files import read_document, write_atomically, write_together
+from layerwise.base.files import Damaged, read_document, write_atomically, write_together
 from layerwise.base.seeds import digest
 from layerwise.base.settings import Settings
 from layerwise.compute.team import Team
+from layerwise.data.listing import OWN_MARK, image_files
+from layerwise.network.storage import MANIFEST
+from layerwise.training.checkpoints import read_checkpoint
 from layerwise.training.fit import METHOD_VERSION
 
-STATE = ".layerwise"
+STATE = OWN_MARK
+NAME = r"^(\w+/)?\w[\w.-]*$"
+# Files whose names a run knows only once it ends.
+LATE_NAMES = ("weights-????????????????.safetensors", "figures/*-[0-9]*.svg")
 
 
 class _State(BaseModel):
     format_version: int = 1
     identity: dict[str, Any]
     finished: bool = False
-    written: list[Annotated[str, Field(pattern=r"^(\w+/)?\w[\w.-]*$")]] = []
+    written: list[Annotated[str, Field(pattern=NAME)]] = []
 
 
 class Folder:
@@ -73,24 +80,33 @@ def claim_folder(
     names: Sequence[str],
     overwrite: bool,
     settings: Settings | None = None,
+    reads: Sequence[Path] = (),
 ) -> Iterator[Folder]:
     """`identity` is all that the result depends on, as JSON. `names` are files that the run will write.
 
     `settings` are those that `identity` lists. At its default, one newer than the stored run is no change.
+    `reads` are its inputs.
     """
     identity = {"method version": METHOD_VERSION, **identity}
     if path.exists() and not path.is_dir():
         raise UserError(f"{path} is a file. Give a folder as --out.")
     record = path / STATE / "run.json"
+    _check_spares(path, names, reads)
     if not record.is_file():
         Folder(path, _State(identity=identity)).check_free(names)
+        for given in (given for given in reads if given.resolve() in path.resolve().parents):
+            if path.is_dir() and image_files(path):
+                raise UserError(
+                    f"{path} holds images of {given}, which this command reads. Choose another --out."
+                )
     record.parent.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(path / STATE / "lock").acquire(timeout=0)
     except Timeout:
         raise UserError(f"another run is writing to {path}. Wait for it, or choose another --out.") from None
     with lock:
-        before = read_document(record, _State) if record.is_file() else _State(identity=identity)
+        before = _earlier_state(path, names, overwrite) or _State(identity=identity)
+        _check_spares(path, before.written, reads)
         defaults = set(settings.default_paths() if settings else ())
         # Inputs that are no settings, such as a list of plugins, are at their default when empty.
         defaults |= {(key,) for key, value in identity.items() if not value and not hasattr(settings, key)}
@@ -110,7 +126,43 @@ def claim_folder(
             folder._save(finished=False)
         else:
             folder._save()
+        for checkpoint in folder.work.glob("*.safetensors") if overwrite else ():
+            try:
+                read_checkpoint(checkpoint)
+            except Damaged:
+                checkpoint.unlink()
         yield folder
+
+
+def _earlier_state(path: Path, names: Sequence[str], overwrite: bool) -> _State | None:
+    record = path / STATE / "run.json"
+    try:
+        return read_document(record, _State) if record.is_file() else None
+    except Damaged:
+        if not overwrite:
+            raise
+    # The list of its files is lost, so they are known by their names.
+    files = (file.relative_to(path).as_posix() for name in (*names, *LATE_NAMES) for file in path.glob(name))
+    return _State(identity={"record": "damaged"}, written=[name for name in files if re.match(NAME, name)])
+
+
+def _check_spares(path: Path, replaced: Sequence[str], reads: Sequence[Path]) -> None:
+    """No run replaces or deletes its own input, by whatever path that was named."""
+    doomed = [file.resolve() for name in replaced if (file := path / name).exists()]
+    for given in (given.expanduser() for given in reads):
+        real = given.resolve()
+        is_model = real == path.resolve() and (real / MANIFEST).is_file()
+        if is_model or real in doomed or real.is_relative_to((path / STATE).resolve()):
+            raise UserError(
+                f"this command reads {given}, and writing to {path} would replace or delete it. Choose"
+                " another --out."
+            )
+
+
+def stored_input(path: Path, name: str, overwrite: bool, team: Team) -> Any:
+    """An input of the run that the folder holds, unless that is to be replaced."""
+    earlier = _earlier_state(path, (), True) if team.leads and not overwrite else None
+    return team.broadcast(earlier and earlier.identity.get(name))
 
 
 def predates(path: Path, setting: str) -> bool:

@@ -36,6 +36,8 @@ class Job:
     """Logs and shows the published result, on the leader."""
     runs_when_finished: bool = False
     """For work that resumes from its own stored pieces, and may have failed ones to try again."""
+    reads: Sequence[Path] = ()
+    """The files and folders that it is made from."""
 
 
 def carry_out(job: Job, out: Path, overwrite: bool, tracker: Tracker, team: Team) -> None:
@@ -46,7 +48,7 @@ def carry_out(job: Job, out: Path, overwrite: bool, tracker: Tracker, team: Team
         if team.broadcast(True):
             job.run(None)
         return
-    with claim_folder(out, identity, job.writes, overwrite, job.settings) as folder:
+    with claim_folder(out, identity, job.writes, overwrite, job.settings, job.reads) as folder:
         workplace = Workplace(folder, tracker.group(job.name, job.data_name, folder))
         if team.broadcast(job.runs_when_finished or not folder.finished):
             folder.publish(job.run(workplace))

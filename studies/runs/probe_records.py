@@ -41,9 +41,10 @@ def probe_record(
         for cut, seconds in zip(result.cuts, [0, *latencies], strict=True)
     ]
     chosen = result[recommended] if recommended else result.recommended
+    recipe = result.subject.prepare.recipe.but(**result.framing.model_dump() if result.framing else {})
     return {
         **scored(chosen.validation_accuracy, chosen.test),
         "recommended": chosen.name,
         "cuts": cuts,
-        "preprocessing": result.subject.prepare.recipe.model_dump(mode="json", exclude_defaults=True),
+        "preprocessing": recipe.model_dump(mode="json", exclude_defaults=True, exclude={"by_pillow"}),
     }

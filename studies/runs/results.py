@@ -6,12 +6,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 from pydantic import BaseModel
 
 from layerwise.base.errors import UserError
 from layerwise.base.files import read_document
+from layerwise.compute.allowance import memory_allowed
 from layerwise.data import Dataset
 from layerwise.training.fit import METHOD_VERSION
 from studies.runs.checkout import DIRTY, current_commit
@@ -71,7 +71,7 @@ class Provenance(BaseModel):
         versions = {name: version(name) for name in ("layerwise", "torch", "numpy", "scipy")}
         hardware = (
             f"{platform.system()} {platform.machine()} ({torch.backends.cpu.get_cpu_capability()}), "
-            f"{counted(torch.get_num_threads(), 'thread')}, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+            f"{counted(torch.get_num_threads(), 'thread')}, {memory_allowed() / 2**30:.0f} GiB"
         )
         versions |= {"method": str(METHOD_VERSION), "python": platform.python_version()}
         return cls(

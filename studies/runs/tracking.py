@@ -19,6 +19,8 @@ from studies.runs.results import Results
 
 MODES = ("online", "offline", "disabled")
 TABLE_ROWS = 10_000
+# Without a limit, an outage at the end of a run would be waited out for ever.
+FINISH_SECONDS = 120
 
 
 class Tracker:
@@ -33,12 +35,15 @@ class Tracker:
             self._check()
 
     def group(self, name: str, data: str, folder: Folder) -> "Group":
-        return Group(self, f"{name}-{data}-{folder.work.name[-6:]}", folder)
+        return Group(self, f"{name}-{data}-{folder.work.name[-6:]}", folder, name == "fit")
 
     def _check(self) -> None:
         import wandb
 
         try:
+            # Logging in goes by WANDB_MODE, which the flag overrides.
+            if self.given_mode == "online":
+                wandb.setup(wandb.Settings(mode="online"))
             ready = self.mode in ("offline", "dryrun") or wandb.login(prompt=False)
         except Exception as error:  # wandb raises several kinds for a bad key, mode or server.
             raise UserError(f"wandb refused to start: {error}\nMend that, or pass --wandb offline.") from None
@@ -55,6 +60,7 @@ class Group:
     tracker: Tracker
     name: str
     folder: Folder
+    is_one_run: bool = False
 
     def trial(self, outcome: Outcome, settings: dict[str, Any], files: Sequence[str] = ()) -> None:
         config = {**settings, "arm": outcome.arm, "seed": outcome.seed, "options": outcome.options}
@@ -131,7 +137,12 @@ class Group:
         # A mode passed to `init` would override WANDB_MODE, and a project WANDB_PROJECT.
         given = {"mode": self.tracker.given_mode} if self.tracker.given_mode else {}
         given |= {} if os.environ.get("WANDB_PROJECT") else {"project": "layerwise"}
-        settings = wandb.Settings(console="off", silent=True)
+        # A sweep's agent sets the id of the one run that it expects. Any further run needs its own.
+        if (asked := os.environ.get("WANDB_RUN_ID")) and not (self.is_one_run or job == "report"):
+            given["id"] = f"{asked}-{digest(self.name, name)[:8]}"
+        settings = wandb.Settings(
+            console="off", silent=True, finish_timeout=FINISH_SECONDS, finish_timeout_raises=True
+        )
         with wandb.init(
             name=name, group=self.name, job_type=job, config=config, settings=settings, **given
         ) as run:

@@ -15,7 +15,7 @@ from studies.analysis.outcomes import MissingArm, Outcomes
 from studies.report.figures import draw
 from studies.report.pages import PAGES, render
 from studies.runs.findings import Findings, Section, Table
-from studies.runs.folder import Folder
+from studies.runs.folder import Folder, stored_input
 from studies.runs.job import Files, Job, Workplace, carry_out
 from studies.runs.records import Outcome
 from studies.runs.results import RESULTS, DataSummary, Provenance, Results
@@ -32,11 +32,13 @@ def run_study(
     overwrite: bool = False,
     tracker: Tracker | None = None,
     progress: Progress = silent,
+    reads: Sequence[Path] = (),
 ) -> Results | None:
     """Run the trials that `out` does not hold yet, and write the report there. In a team, the leader does.
 
-    `plugins` has a fingerprint of each user's file that the trials depend on.
+    `plugins` has a fingerprint of each user's file that the trials depend on. `reads` are never written over.
     """
+    study.split_as_stored(stored_input(out, "data", overwrite, study.team))
     trials, first, team = list(study.trials()), study.split(0), study.team
     if repeated := [pair for pair, count in Counter((t.arm, t.seed) for t in trials).items() if count > 1]:
         raise UserError(
@@ -70,7 +72,15 @@ def run_study(
 
     inputs = {"study": study.name, "data": study.data.fingerprint, "plugins": list(plugins)}
     job = Job(
-        study.name, first.name, study.settings, inputs, [RESULTS, *PAGES], run, track, runs_when_finished=True
+        study.name,
+        first.name,
+        study.settings,
+        inputs,
+        [RESULTS, *PAGES],
+        run,
+        track,
+        runs_when_finished=True,
+        reads=reads,
     )
     carry_out(job, out, overwrite, tracker or Tracker(), team)
     return published[0] if team.leads else None

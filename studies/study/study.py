@@ -83,10 +83,18 @@ class Study(ABC, Generic[SettingsT, RecordT]):
     full: SettingsT
 
     def __init__(self, settings: SettingsT, data: Dataset, resources: Resources = ONE_CPU_PROCESS) -> None:
+        self.settings, self._given = settings, data
         data = data.with_test_size(settings.test_size)
-        self.settings, self.data = settings, replace(data, test=data.test.in_memory())
+        self.data = replace(data, test=data.test.in_memory())
         # Workers share out whole trials, so within a trial each is alone.
         self.team, self.resources = resources.team, replace(resources, team=ALONE)
+
+    def split_as_stored(self, fingerprint: str | None) -> None:
+        """Go on with the splits of a folder that the first release began, whose data has this fingerprint."""
+        if fingerprint and fingerprint != self.data.fingerprint:
+            data = self._given.as_stored(fingerprint, self.settings.test_size)
+            if data.fingerprint == fingerprint:
+                self.data = replace(data, test=data.test.in_memory())
 
     @classmethod
     def defaults(cls, size: str) -> Any:

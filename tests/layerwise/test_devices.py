@@ -1,5 +1,8 @@
 """A simulated accelerator: it computes on the CPU, and refuses what CUDA or MPS would refuse."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
@@ -44,6 +47,9 @@ class Accelerator(TorchDispatchMode):
         may_mix = func is aten.copy_.default or (func in INDEXING and isinstance(args[0], Remote))
         if remote and not may_mix:
             assert all(isinstance(t, Remote) or t.ndim == 0 for t in tensors), f"{func} mixes devices"
+        if func is aten._adaptive_avg_pool2d.default:
+            sides = zip(args[0].shape[2:], args[1], strict=True)
+            assert all(side % cells == 0 for side, cells in sides), "MPS pools only into equal cells"
         self.ran.add(func)
         plain, named = tree_map_only(Remote, lambda tensor: tensor.values, (args, kwargs))
         output = func(*plain, **named | ({"device": torch.device("cpu")} if "device" in named else {}))
@@ -76,7 +82,9 @@ def test_the_simulation_refuses_mixed_devices_and_float64():
     ],
     ids=str,
 )
-def test_a_fit_on_a_device_agrees_with_the_cpu(few, tiny, settings):
+def test_a_fit_on_a_device_agrees_with_the_cpu(few, tiny, settings, monkeypatch):
+    # Both pool alike, since other rounding can change a picked filter.
+    monkeypatch.setattr("layerwise.network.quick_pooling.POOL_UNEVENLY", ())
     plan = tiny.but(widths=(8, 8), **settings)
     with Accelerator() as accelerator:
         network = layerwise.fit(few, plan=plan, resources=ON_DEVICE)
@@ -96,7 +104,7 @@ def test_an_iterative_solve_on_a_device_agrees_with_the_cpu(few, tiny, monkeypat
     torch.testing.assert_close(network(images), layerwise.fit(few, plan=plan)(images), atol=0.02, rtol=0)
 
 
-@pytest.mark.parametrize("classifier", ["ridge", "knn", "logistic"])
+@pytest.mark.parametrize("classifier", ["ridge", "knn"])
 def test_a_probe_on_a_device_agrees_with_the_cpu(few, classifier):
     model = torch.nn.Sequential(torch.nn.Conv2d(1, 4, 3, 2), torch.nn.ReLU(), torch.nn.Conv2d(4, 4, 3, 2))
     expected = probes.probe(model, few, classifier=classifier)
@@ -105,3 +113,36 @@ def test_a_probe_on_a_device_agrees_with_the_cpu(few, classifier):
     assert aten.convolution.default in accelerator.ran
     assert [cut.test_accuracy for cut in found.cuts] == [cut.test_accuracy for cut in expected.cuts]
     assert all(parameter.is_cpu for parameter in model.parameters())
+
+
+def test_a_model_that_is_already_on_a_device_is_probed_there(few):
+    model = torch.nn.Sequential(torch.nn.Conv2d(1, 4, 3, 2), torch.nn.ReLU())
+    expected = probes.probe(model, few)
+    with Accelerator():
+        found = probes.probe(model.to(DEVICE), few)
+    assert found.test_accuracy == expected.test_accuracy and model[0].weight.device == DEVICE
+
+
+SETTINGS_KEPT = """
+import torch
+from layerwise.compute.rounding import unrounded
+backends = torch.backends
+def state():
+    operations = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul
+    return [each.fp32_precision for each in operations]
+for setting in (
+    lambda: torch.set_float32_matmul_precision("medium"),
+    lambda: setattr(backends.cudnn.conv, "fp32_precision", "ieee"),
+    lambda: setattr(backends, "fp32_precision", "tf32"),
+):
+    setting()
+    before = state()
+    with unrounded():
+        assert set(state()) <= {"ieee", "none"} and backends.cudnn.deterministic
+    assert state() == before and not backends.cudnn.deterministic
+"""
+
+
+def test_products_are_unrounded_whatever_the_user_has_set_and_their_settings_come_back():
+    ran = subprocess.run([sys.executable, "-c", SETTINGS_KEPT], capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr

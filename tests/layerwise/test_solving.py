@@ -146,3 +146,22 @@ def test_moments_that_expect_enough_samples_hold_no_rows_and_sum_the_same(monkey
     assert waiting.rows() is not None
     assert summing.rows() is None
     torch.testing.assert_close(summing.covariance(), features.T.cov(correction=0))
+
+
+@pytest.mark.parametrize("weight", [-1.0, float("nan"), float("inf")])
+def test_moments_refuse_a_weight_that_is_negative_or_not_finite(weight):
+    with pytest.raises(UserError, match="sample 1 has the weight"):
+        Moments().update(torch.ones(3, 2), None, torch.tensor([1, weight, 1]))
+
+
+@pytest.mark.parametrize("n", [2, 5000])
+@pytest.mark.parametrize("d, k", [(4, 3), (1, 1)])
+def test_moments_of_other_sizes_are_neither_merged_nor_added(n, d, k):
+    moments, other = (
+        Moments().update(torch.ones(n, 4), torch.ones(n, 1)),
+        (torch.ones(n, d), torch.ones(n, k)),
+    )
+    for attempt in (lambda: moments.merge(Moments().update(*other)), lambda: moments.update(*other)):
+        with pytest.raises(UserError, match="4 features and 1 targets"):
+            attempt()
+    assert moments.samples == n

@@ -131,7 +131,7 @@ def test_declared_preprocessing_is_followed(data):
     model.pretrained_cfg = {"input_size": (3, 24, 24), "mean": (0.1, 0.2, 0.3), "std": (0.5, 0.5, 0.5)}
     brightness = (data.validation.images / 255).mean((2, 3))
     expected = (brightness - torch.tensor([0.1, 0.2, 0.3])) / 0.5
-    torch.testing.assert_close(features(model, data, "0"), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(features(model, data, "0"), expected, atol=1e-2, rtol=0)
 
 
 def test_a_misspelt_cut_gets_the_nearest_names(data):

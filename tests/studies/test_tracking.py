@@ -1,5 +1,7 @@
 import json
 import struct
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -107,3 +109,49 @@ def test_a_tracking_failure_finishes_the_run_and_loses_no_result(command, npz, m
     ran = command("fit", "--data", npz, "--out", "m", "--widths", "4", "--wandb", "offline")
     assert "wandb failed" in ran.err and wandb.run is None
     assert json.loads(command("evaluate", "m", "--data", npz, "--json").out)["test_accuracy"] > 0.9
+
+
+def test_each_trial_is_a_run_of_its_own_under_a_given_run_id(command, npz, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "given")
+    Path("small.toml").write_text(CONFIG)
+    command(
+        "study", "truncation", "--data", npz, "--config", "small.toml", "--out", "r", "--wandb", "offline"
+    )
+    ids = {name: run["run"][0].run_id for name, run in offline_runs().items()}
+    assert len(set(ids.values())) == len(read_results(Path("r")).trials) + 1 and ids["report"] == "given"
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Stands in for wandb's, on loopback. It knows the user and makes a run, and is down for all else."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked = self.rfile.read(int(self.headers["Content-Length"]))
+            project = {"id": "1", "name": "layerwise", "entity": {"id": "1", "name": "me"}}
+            data = {
+                "viewer": {"id": "1", "entity": "me", "username": "me", "teams": {"edges": []}},
+                "upsertBucket": {"bucket": {"id": "1", "name": "run", "project": project}},
+            }
+            self.send_response(200 if self.path == "/graphql" and b"createRunFiles" not in asked else 503)
+            self.send_header("Content-Length", str(len(body := json.dumps({"data": data}).encode())))
+            self.end_headers()
+            self.wfile.write(body)
+
+    host = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=host.serve_forever, args=(0.01,), daemon=True).start()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{host.server_port}")
+    monkeypatch.setenv("WANDB_API_KEY", "k" * 40)
+    yield
+    host.shutdown()
+    host.server_close()
+
+
+def test_the_flag_wins_over_the_environment_and_an_outage_is_not_waited_out(
+    command, npz, server, monkeypatch
+):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setattr("studies.runs.tracking.FINISH_SECONDS", 1)
+    ran = command("fit", "--data", npz, "--out", "m", "--widths", "4", "--wandb", "online")
+    assert "Timed out" in ran.err and list(Path("wandb").glob("run-*")) and Path("m/model.json").is_file()

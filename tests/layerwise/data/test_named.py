@@ -3,6 +3,8 @@ import hashlib
 import struct
 import tarfile
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -81,3 +83,23 @@ def test_a_bad_download_caches_nothing_and_says_what_to_put_where(server, tmp_pa
     downloaded = load_data("mnist")
     server.fault = fault
     assert load_data("mnist").fingerprint == downloaded.fingerprint
+
+
+def test_a_download_reports_its_progress(server, command):
+    assert "downloading train-images-idx3-ubyte.gz" in command("data", "mnist").err
+
+
+def test_of_two_workers_one_unpacks(tmp_path, monkeypatch):
+    def unpack(name, folder):
+        unpacked.append(name)
+        time.sleep(0.2)
+        (folder / "cifar-100-binary").mkdir(parents=True)
+        for file in ("train.bin", "test.bin"):
+            (folder / "cifar-100-binary" / file).write_bytes(bytes(3074))
+
+    unpacked = []
+    monkeypatch.setattr(named, "_fetch", lambda *_: None)
+    monkeypatch.setattr(named, "_unpack", unpack)
+    with ThreadPoolExecutor(2) as workers:
+        assert all(found.splits for found in workers.map(named.read_named, ["cifar100"] * 2))
+    assert unpacked == ["cifar100"]

@@ -1,0 +1,35 @@
+"""Keeping float32 products at float32, whatever the user has set for their own work."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+# Each may be set to round to TF32 or bfloat16, which would ruin a Gram matrix.
+OPERATIONS = ("cuda.matmul", "cudnn.conv", "mkldnn.matmul", "mkldnn.conv")
+
+
+@contextmanager
+def unrounded() -> Iterator[None]:
+    """Afterwards the user's settings are as they were."""
+    with ExitStack() as undo:
+
+        def hold(owner: Any, name: str, value: object) -> None:
+            if (before := getattr(owner, name)) not in (value, "none"):
+                undo.callback(setattr, owner, name, before)
+                setattr(owner, name, value)
+
+        # Since torch 2.9, even reading the older settings fails once the newer ones have been used.
+        if hasattr(torch.backends, "fp32_precision"):
+            # From the top down, so that what merely inherits a setting goes on inheriting it.
+            for owner in (torch.backends, *attrgetter("cudnn", "mkldnn", *OPERATIONS)(torch.backends)):
+                hold(owner, "fp32_precision", "ieee")
+        else:
+            hold(torch.backends.cudnn, "allow_tf32", False)
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        hold(torch.backends.cudnn, "deterministic", True)
+        hold(torch.backends.cudnn, "benchmark", False)
+        yield
