@@ -14,6 +14,7 @@ from benchmarks import (
     few,
     lenet,
     long_runs,
+    memory,
     precision,
     presets,
     probing,
@@ -71,6 +72,7 @@ SECTIONS = (
     Section("Probing", probing),
     ABLATION,
     Section("Scaling", scaling),
+    Section("Memory", memory),
     Section("LeNet-5", lenet),
 )
 JOBS = {name: measure for section in SECTIONS for name, measure in section.jobs.items()}

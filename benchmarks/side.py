@@ -17,6 +17,8 @@ from studies.analysis.intervals import over_seeds
 Run = dict[str, Any]
 """At least `seconds` and `test_accuracy`."""
 
+PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
+
 
 def run_side(side: Callable[..., Run], **arguments: Any) -> Run:
     print(side.__name__, arguments, end=" ", file=sys.stderr, flush=True)
@@ -37,8 +39,7 @@ def kept_side(work: Path, side: Callable[..., Run], **arguments: Any) -> Run:
 
 def _with_peak(side: Callable[..., Run], arguments: dict[str, Any]) -> Run:
     run = side(**arguments)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return run | {"peak_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30}
+    return run | {"peak_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * PEAK_UNIT / 2**30}
 
 
 def spread(values: Sequence[float], form: str) -> str:
