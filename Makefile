@@ -37,7 +37,7 @@ define install
 	if test -n "$$offered" && ! echo "$$offered" | grep -qF " $(TESTED_TORCH)"; then \
 		echo "There is no torch $(TESTED_TORCH) for this machine, so the newest that there is will be used."; pin=; \
 	fi; \
-	{ test "$(TORCH)" != cpu || $(PIP) install $$pin $(CPU_INDEX) torch; } && $(PIP) install $$pin --editable "$(1)"
+	{ test "$(TORCH)" != cpu || $(PIP) install $$pin $(CPU_INDEX) torch; } && $(PIP) install $(PIP_FLAGS) $$pin --editable "$(1)"
 endef
 
 .venv/.installed: pyproject.toml constraints.txt

@@ -308,7 +308,7 @@ def probe(
     from studies.commands.options import Machine, Output, Source
 
     source = Source(data, image_size, skip_unreadable, train_size, validation_size, test_size)
-    names = tuple(name.strip() for name in (cuts or "").split(",") if name.strip())
+    names = tuple(filter(None, (name.strip("[]' ") for name in (cuts or "").split(","))))
     request = probe.Request(tuple(models), names, all_cuts, untrained, save_features, seed, seeds)
     flags = {"classifier": classifier, "pooling": pooling, "features": features, "class_weight": class_weight}
     flags |= {"bfloat16": bfloat16 or None, "channel_axis": channel_axis}

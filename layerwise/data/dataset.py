@@ -113,8 +113,11 @@ class Dataset:
     scale: Scale | None = None
     framing: Framing | None = None
     by_content: bool = False
-    by_position: Callable[[], "Dataset"] | None = field(default=None, init=False, repr=False, compare=False)
+    by_position: Callable[[], "Dataset"] | None = field(default=None, repr=False, compare=False)
     """Gives the same images as the first release split them. `load_data` sets it, and any change drops it."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "by_position", None)
 
     @property
     def shape(self) -> Shape:

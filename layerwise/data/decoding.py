@@ -57,6 +57,12 @@ class Header:
     is_deep: bool
     decoding_bytes: int
     losses: tuple[str, ...]
+    drafts: bool
+
+    def bytes_for(self, shape: Shape, framing: Framing | None) -> int:
+        """The memory that `decode` needs."""
+        fraction = min(self.shape[1:]) // (DRAFT * max(shape[1:])) if self.drafts and not framing else 1
+        return self.decoding_bytes // max(step for step in (1, 2, 4, 8) if step <= max(1, fraction)) ** 2
 
 
 def read_header(picture: Picture) -> Header:
@@ -67,9 +73,12 @@ def read_header(picture: Picture) -> Header:
         copies = (
             1.25 + (orientation > 1) + (image.mode != "RGB") + 2 * (is_deep or image.has_transparency_data)
         )
-        copies += 2 * (image.format not in ("PNG", "JPEG") or "progressive" in image.info)
+        drafts = image.format in ("JPEG", "MPO") and "progressive" not in image.info
+        copies += 2 * (image.format != "PNG" and not drafts)
         shape = 1 if image.mode in GREY_MODES else 3, height, width
-        return Header(shape, is_deep, round(4 * copies * height * width), tuple(_losses(image, is_deep)))
+        return Header(
+            shape, is_deep, round(4 * copies * height * width), tuple(_losses(image, is_deep)), drafts
+        )
 
 
 def decode(picture: Picture, shape: Shape, framing: Framing | None = None) -> tuple[Tensor, int]:

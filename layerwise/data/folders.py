@@ -10,6 +10,7 @@ from layerwise.compute.disk import take
 from layerwise.data.images import ImageOptions, decode_pictures
 from layerwise.data.layouts import Entry, find_entries
 from layerwise.data.listing import image_files
+from layerwise.data.scale import Scale
 from layerwise.data.splits import RawSplits
 
 
@@ -27,7 +28,9 @@ def read_entries(entries: list[Entry], options: ImageOptions) -> RawSplits:
     kept = [entry for index, entry in enumerate(entries) if index not in decoded.faults]
     if not kept:
         raise UserError(f"none of the images can be read. The first: {decoded.faults[0]}")
-    found = RawSplits({}, notes=decoded.notes, framing=decoded.framing).read_from(paths)
+    found = RawSplits(
+        {}, notes=decoded.notes, scale=Scale(from_files=True), framing=decoded.framing
+    ).read_from(paths)
     for role in dict.fromkeys(role for role, _, _ in kept):
         rows = [row for row, entry in enumerate(kept) if entry[0] == role]
         found.splits[role] = take(decoded.images, torch.tensor(rows)), [kept[row][2] for row in rows]

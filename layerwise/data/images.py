@@ -133,8 +133,11 @@ def options_like(pictures: Sequence[Picture], options: ImageOptions) -> ImageOpt
 
 def _workers(pictures: Sequence[Picture], headers: dict[int, Header], options: ImageOptions) -> int:
     """How many processes may decode at once. A picture that not even one can hold is refused."""
-    largest = max(headers, key=lambda index: headers[index].decoding_bytes)
-    (_, height, width), needed = headers[largest].shape, headers[largest].decoding_bytes
+    shape = options.shape_for([next(iter(headers.values())).shape])
+    needed, largest = max(
+        (header.bytes_for(shape, options.framing), index) for index, header in headers.items()
+    )
+    _, height, width = headers[largest].shape
     job = f"decoding {pictures[largest]}, of {width:,}×{height:,} pixels,"
     spare = options.memory or memory_allowed()
     if needed > BATCH_BYTES:  # Less than that is among the buffers that every plan allows for.

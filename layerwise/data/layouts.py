@@ -13,6 +13,18 @@ from layerwise.data.splits import SPLIT_NAMES, TRAIN, name_words, split_named
 Entry = tuple[str, Path, str]
 """An image file's split, path and class."""
 
+# Words for parts of a data set whose role is not certain.
+OTHER_PARTS = {
+    "dev",
+    "eval",
+    "evaluation",
+    "holdout",
+    "pred",
+    "predict",
+    "prediction",
+    "unlabeled",
+    "unlabelled",
+}
 LABELS_REMEDY = "Put the images in one folder a class, or add a CSV with the columns path,label."
 
 
@@ -100,6 +112,12 @@ def _splits(tree: Tree, notes: list[str]) -> list[tuple[str, Tree]]:
 def _check_classes(tree: Tree, notes: list[str]) -> None:
     if not tree.folders:
         raise NoClasses(f"the images in {tree.path} are in no class folders. {LABELS_REMEDY}")
+    parts = [name for name in tree.folders if split_named(name) or OTHER_PARTS.intersection(name_words(name))]
+    if 1 < len(parts) == len(tree.folders) and any(map(split_named, parts)):
+        raise NoClasses(
+            f"{first_few(parts)} in {tree.path} look like splits, not classes. Call them train, val and test,"
+            " each with one folder a class, or give one of them as --data."
+        )
     if containers := list(filter(_is_container, tree.folders)):
         raise NoClasses(
             f"{tree.path / containers[0]} looks like a store of images, not a class. {LABELS_REMEDY} If the"

@@ -1,6 +1,7 @@
 """Arrays of any type and range as images on one scale."""
 
 from collections.abc import Iterator, Mapping
+from itertools import permutations
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from layerwise.base.errors import UserError
 from layerwise.compute.disk import BATCH_BYTES, DiskImages, Images, gather, release_pages
-from layerwise.data.scale import BRIGHT, OVERSHOOT, UNDERSHOOT, Scale
+from layerwise.data.scale import BRIGHT, OVERSHOOT, TELLING_IMAGES, UNDERSHOOT, Scale
 
 WHITES = (1, 255, 65535)
 
@@ -23,13 +24,17 @@ def find_scale(arrays: Mapping[str, np.ndarray], source: str, notes: list[str]) 
     if all(images.dtype == np.uint8 for images in arrays.values()):
         return Scale()
     ends = {role: _ends(images, role, source) for role, images in arrays.items()}
-    highs = {role: _usual_range(some)[1] for role, some in ends.items()}
+    ranges = {role: _usual_range(some) for role, some in ends.items()}
     low, high = _usual_range(every := np.concatenate(list(ends.values())))
     has_black = low >= -UNDERSHOOT * high
-    if has_black and min(highs.values()) <= 1 and max(highs.values()) > BRIGHT:
-        raise UserError(
-            f"the splits of {source} are on different scales: they reach {highs}. Scale them alike."
-        )
+    for first, second in permutations(ranges, 2):
+        (a_low, a_high), (b_low, b_high) = ranges[first], ranges[second]
+        differ = 0 < b_high < a_high / BRIGHT or (a_low < -0.1 * abs(a_high) and b_low >= 0)
+        if (differ and len(ends[second]) >= TELLING_IMAGES) or (
+            min(a_low, b_low) >= 0 and b_high <= 1 < a_high / BRIGHT
+        ):
+            spans = ", ".join(f"{role} from {a:g} to {b:g}" for role, (a, b) in ranges.items())
+            raise UserError(f"the splits of {source} are on different scales: {spans}. Scale them alike.")
     if not has_black or high > 65535:
         notes.append(
             f"Values run from {low:g} to {high:g} and are used as they are. A model fitted on them takes"

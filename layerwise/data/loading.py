@@ -46,7 +46,7 @@ def load_data(
         data = source.resplit(seed, train_size, validation_size) if train_size or validation_size else source
         return data.with_test_size(test_size)
     size = (image_size, image_size) if isinstance(image_size, int) else image_size
-    room, framing = room_for_images(memory), None if size else framing
+    room, framing = room_for_images(memory), framing if framing and size in (None, framing.crop) else None
     options = ImageOptions(size, None, photo_side, skip_unreadable, room, framing, memory, progress)
     name, found = read_source(source if labels is None else (source, labels), options)
     drawn = partial(_drawn, name, found, seed, train_size, validation_size, test_size)

@@ -12,15 +12,17 @@ from layerwise.base.errors import UserError, unknown_name
 from layerwise.base.text import first_few, inert
 from layerwise.data.arrays import array_roles, from_arrays, from_named_arrays, npy_files, read_npy, read_npz
 from layerwise.data.cifar import cifar_files, read_cifar
+from layerwise.data.dataset import Dataset
 from layerwise.data.folders import read_folders
 from layerwise.data.identity import pixel_keys
 from layerwise.data.idx import IMAGES, idx_files, read_idx_set
 from layerwise.data.images import ImageOptions
-from layerwise.data.layouts import NoClasses
+from layerwise.data.layouts import NoClasses, find_entries
 from layerwise.data.limits import MAX_SIDE
 from layerwise.data.listing import OWN_MARK, Listing, subfolders
 from layerwise.data.named import NAMES, read_named
 from layerwise.data.pairs import from_pairs, gives_pairs
+from layerwise.data.scale import Scale
 from layerwise.data.sizing import resized
 from layerwise.data.splits import SPLIT_NAMES, TEST, TRAIN, VALIDATION, RawSplits, split_named
 from layerwise.data.tables import TABLE_SUFFIXES, labelled_tables, read_tables, table_files
@@ -48,6 +50,10 @@ def read_source(source: Any, options: ImageOptions) -> tuple[str, RawSplits]:
             raise unknown_name("data set", str(source), NAMES, hint)
         name = inert(path.resolve().name if path.is_dir() else path.stem)
         found = _read_folder(path, options) if path.is_dir() else _read_file(path, options)
+    elif isinstance(source, Dataset):
+        test = source.test.images, [source.classes[label] for label in source.test.labels.tolist()]
+        name, found = source.name, RawSplits({TEST: test}, scale=source.scale or Scale())
+        found.keys[TEST] = source.test.keys[:, 0]
     else:
         name, found = "the given data", _read_memory(source, options)
     _size(name, found, options)
@@ -118,17 +124,18 @@ def _read_listed(top: Path, listing: Listing, options: ImageOptions) -> RawSplit
         return read_npy(arrays, options.room)
     if tables := table_files(top):
         return read_tables(tables, options)
-    # One folder of images, or folders named after splits, may leave the labels to other files.
-    holders = {path.parent for path in listing.images}
-    is_plain = len(holders) > 1 and not any(split_named(folder.name) for folder in holders)
-    if not is_plain and (found := _read_other_files(top, listing, options)):
-        return found
     try:
-        return read_folders(listing.root, options, listing.images)
+        classes = {name for _, _, name in find_entries(listing.root, listing.images, [])}
     except NoClasses:
-        if is_plain and (found := _read_other_files(top, listing, options)):
+        if found := _read_other_files(top, listing, options):
             return found
         raise
+    # A lone folder of images, or one named after a split, may leave the labels to other files.
+    if (len(classes) < 2 or any(map(split_named, classes))) and (
+        found := _read_other_files(top, listing, options)
+    ):
+        return found
+    return read_folders(listing.root, options, listing.images)
 
 
 def _read_other_files(top: Path, listing: Listing, options: ImageOptions) -> RawSplits | None:

@@ -5,9 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from layerwise.base.errors import UserError
+from layerwise.compute.disk import gather, in_batches
 from layerwise.data.arrays import class_name
 from layerwise.data.dataset import Split
 from layerwise.data.identity import among
@@ -19,6 +21,10 @@ from layerwise.data.splits import TEST, TRAIN, VALIDATION, assemble
 UNCHECKED = (
     "Warning: this model stores no fingerprints of its images, so it cannot be checked whether it learned"
     " these, or on what scale. If it did, the accuracy is too high. Fit it again to have that checked."
+)
+OTHER_ROUTE = (
+    "Warning: either these images or the model's own were read from files, and the others were not. An image"
+    " that other code has decoded or resized may not be known again, so check that it learned none of these."
 )
 
 
@@ -46,15 +52,18 @@ def unseen_images(
     name, found = read_source(source, options)
     notes = [*found.notes, *(scale.check_takes(found.scale, name) if scale else ())]
     role = next(role for role in (TEST, VALIDATION, TRAIN) if role in found.splits)
-    split = found.split(role, tuple(map(class_name, classes)), name)
+    split = found.split(role, names := tuple(map(class_name, classes)), name)
     if role != TEST and seen is None:
         for by_content in (False, True):
             with suppress(UserError):  # Too few classes or images to have been trained on.
                 if (data := assemble(name, found, by_content)).test.fingerprint == held_out:
                     said = f"The model was fitted on {name}, so only its held-out images are scored."
                     return Unseen(data.test, len(data.pool), [*notes, said])
+    if role == VALIDATION and TRAIN in found.splits and seen is not None and among(split.keys, seen).any():
+        # The model was fitted here, and its test images were set aside from the training ones.
+        split = _joined([found.split(TRAIN, names, name), split], options.room)
     if role != TEST:
-        notes.append(f"{name} has no test split, so its {len(split):,} {role} images are taken.")
+        notes.append(f"{name} has no test split, so {len(split):,} other images are taken.")
     if seen is None:
         return Unseen(split, 0, notes)
     is_seen = among(split.keys, seen)
@@ -68,4 +77,15 @@ def unseen_images(
             "Warning: the test split is not all new. " * (role == TEST)
             + f"The model learned or chose from {left_out:,} of them, so only its held-out images are scored."
         )
-    return Unseen(split[(~is_seen).nonzero()[:, 0]] if left_out else split, left_out, notes)
+        return Unseen(split[(~is_seen).nonzero()[:, 0]], left_out, notes)
+    # Files that are read as they are have the keys of their arrays.
+    is_altered = not found.scale.from_files or bool((split.keys[:, 0] != split.keys[:, 1]).any())
+    if scale and len(seen) and scale.from_files != found.scale.from_files and is_altered:
+        notes.append(OTHER_ROUTE)
+    return Unseen(split, 0, notes)
+
+
+def _joined(splits: list[Split], room: int) -> Split:
+    images = gather((batch for split in splits for batch in in_batches(split.images)), room)
+    labels, keys = torch.cat([split.labels for split in splits]), torch.cat([split.keys for split in splits])
+    return Split(images, labels).known_by(keys)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from layerwise.base.copying import copy_of
 from layerwise.base.errors import UserError, unknown_name
+from layerwise.base.progress import Progress, silent
 from layerwise.compute.disk import Images
 from layerwise.compute.precision import Format
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
@@ -20,7 +21,7 @@ from layerwise.data.dataset import Shape
 from layerwise.data.framing import Framing
 from layerwise.data.images import ImageOptions
 from layerwise.data.levels import unit_range
-from layerwise.data.scale import BRIGHT, Scale, value_range
+from layerwise.data.scale import Scale, unstored_divisor
 from layerwise.data.unseen import UNCHECKED, Unseen, unseen_images
 from layerwise.network.block import BaseBlock, BlockSize
 from layerwise.network.block_recipe import BlockRecipe
@@ -116,7 +117,7 @@ class Network(nn.Module):
     def stream(self, images: Images, resources: Resources = ONE_CPU_PROCESS) -> Stream:
         """Any number of images, in batches that suit this network."""
         device, team = resources.device, resources.team
-        return Stream(images, (self._scaling(images),), len(images), device, team, batch=self.stem.batch_size)
+        return Stream(images, (unit_range,), len(images), device, team, batch=self.stem.batch_size)
 
     @torch.no_grad()
     def scores(self, images: Images, resources: Resources = ONE_CPU_PROCESS) -> dict[str, Tensor]:
@@ -130,7 +131,8 @@ class Network(nn.Module):
             own = [readout(cut) for readout, cut in zip(self.cut_readouts, cuts, strict=True)]
             return rows, torch.stack([*own, self._output(cuts) if self.is_fused else own[-1]], 1)
 
-        names, stream = [*self.cut_names, FUSED], self.stream(images, resources)
+        names = [*self.cut_names, FUSED]
+        stream = replace(self.stream(images, resources), steps=(self._scaling(images),))
         features = ((rows, quick.mean(batch, self.views)) for rows, batch in stream)
         with resources.full_precision():
             scores = stream.collect(starmap(at_cuts, regrouped(features)), len(names), len(self.classes))
@@ -141,9 +143,15 @@ class Network(nn.Module):
         channels, height, width = self.image_shape
         return ImageOptions((height, width), channels, skip_unreadable=skip_unreadable, framing=self.framing)
 
-    def unseen(self, source: Any, skip_unreadable: bool = False, include_seen: bool = False) -> Unseen:
+    def unseen(
+        self,
+        source: Any,
+        skip_unreadable: bool = False,
+        include_seen: bool = False,
+        progress: Progress = silent,
+    ) -> Unseen:
         """The images to score it on, from a `source` as `load_data` takes it, less those that it has seen."""
-        options, seen = self.image_options(skip_unreadable), self.seen
+        options, seen = replace(self.image_options(skip_unreadable), progress=progress), self.seen
         if include_seen:
             seen = torch.empty(0, dtype=torch.int64)
         found = unseen_images(source, options, self.classes, seen, self.scale, self.held_out)
@@ -235,14 +243,12 @@ class Network(nn.Module):
         """From the caller's images to those that the stem takes. An exported file leaves that to its user."""
         if torch.compiler.is_compiling():
             return unit_range
+        divisor = 1.0
         if self.scale:
             divisor = self.scale.divisor(images)
-            return unit_range if divisor == 1 else lambda batch: batch.float() / divisor
-        if images.dtype != torch.uint8 and len(images) and isinstance(self.stem, Preprocess):
-            low, high = value_range(images)
-            if low >= 0 and high > BRIGHT and self.stem.mean.max() <= 1:
-                raise UserError(f"these images reach {high:g}. Give uint8, or floats from 0 to 1.")
-        return unit_range
+        elif isinstance(self.stem, Preprocess):
+            divisor = unstored_divisor(images, float(self.stem.mean.mean()))
+        return unit_range if divisor == 1 else lambda batch: unit_range(batch) / divisor
 
     def _output(self, features: list[Tensor]) -> Tensor:
         return self.readout(torch.cat(features, 1) if self.is_fused else features[-1])

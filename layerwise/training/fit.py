@@ -8,10 +8,12 @@ import torch
 
 from layerwise.base.progress import Progress, silent
 from layerwise.base.seeds import digest
+from layerwise.base.text import warn_of
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
 from layerwise.compute.stream import Cache, Stream
 from layerwise.compute.team import ALONE
 from layerwise.data import Dataset, load_data
+from layerwise.data.scale import scale_of
 from layerwise.network.network import Network
 from layerwise.network.plan import Plan
 from layerwise.network.quick_pass import QuickPass
@@ -50,17 +52,19 @@ def fit(
     """
     names_readout = "readout" in settings or (plan is not None and "readout" in plan.model_fields_set)
     plan = (plan or Plan()).but(**settings, **({"rule": rule} if rule else {}))
-    data = load_data(data, seed=seed, memory=resources.memory)
+    if not isinstance(data, Dataset):
+        data = load_data(data, seed=seed, memory=resources.memory)
+        warn_of(data.notes)
 
     def stored_for(plan: Plan, data: Dataset) -> Checkpoints:
         key = "" if checkpoints is None else digest(METHOD_VERSION, plan.key(), seed, data.fingerprint)
         return Checkpoints(None if checkpoints is None else Path(checkpoints), key, resources.team)
 
     # The first release split by position and had only linear readouts. A fit that it began ends that way.
-    if checkpoints is not None and (not names_readout or plan.readout == "linear"):
+    has_work = resources.team.broadcast(checkpoints is not None and any(Path(checkpoints).glob("block1-*")))
+    if has_work and (not names_readout or plan.readout == "linear"):
         linear = plan.model_copy(update={"readout": "linear"})
-        has_work = resources.team.broadcast(any(Path(checkpoints).glob("block1-*")))
-        earlier = data.by_position() if has_work and data.by_position else data
+        earlier = data.by_position() if data.by_position else data
         if stored_for(linear, earlier).are_of_first_release():
             plan, data = linear, earlier
     plan = plan.for_classes(len(data.classes))
@@ -75,7 +79,11 @@ def fit(
     network = Network(data.shape, data.classes, plan, data.test.fingerprint, stem).convolve_on(
         resources.device
     )
-    network.seen, network.scale, network.framing = data.seen, data.scale, data.framing
+    network.seen, network.scale, network.framing = (
+        data.seen,
+        scale_of(data.train.images, data.scale),
+        data.framing,
+    )
     targets = ClassTargets(data.train.labels[:n], len(data.classes), plan.class_weight)
     teacher = Teacher(plan, data.shape, targets, seed, stored, progress)
     team = resources.team if teacher.rule.shares_work else ALONE

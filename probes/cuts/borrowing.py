@@ -30,11 +30,7 @@ def borrowed(model: nn.Module) -> Iterator[None]:
 
 def _to_eval(model: nn.Module, undo: ExitStack) -> None:
     """A module's own `train` may do work, as LoRA's merges its weights. Undoing that in kind would round."""
-    working = [
-        m
-        for m in model.modules()
-        if type(m).train is not nn.Module.train or type(m).eval is not nn.Module.eval
-    ]
+    working = [module for module in model.modules() if _has_own_modes(module)]
     weights = {
         weight for module in working for weight in module.parameters() if not nn.parameter.is_lazy(weight)
     }
@@ -56,6 +52,12 @@ def _to_eval(model: nn.Module, undo: ExitStack) -> None:
                     undo.callback(table.pop, name, None)
                 elif table.get(name, ABSENT) is not earlier[name]:
                     undo.callback(table.__setitem__, name, earlier[name])
+
+
+def _has_own_modes(module: nn.Module) -> bool:
+    """These two base classes touch no weights, and a copy of a whole model's would double its memory."""
+    homes = {getattr(switch, "__module__", "") for switch in (module.train, module.eval)}
+    return not homes <= {"torch.nn.modules.module", "transformers.modeling_utils"}
 
 
 def _put_back(tensor: Tensor, data: Tensor, value: Tensor) -> None:

@@ -48,6 +48,8 @@ class Subject:
     image_bytes: int = 0
     needs_two: bool = False
     is_steady: bool = True
+    framing: Framing | None = None
+    """What its images have had before they get to `prepare`."""
 
     @classmethod
     def of(
@@ -93,7 +95,7 @@ class Subject:
             max(4, min(128, BATCH_PIXELS // math.prod(inputs.shape[-2:]))), max(2, BATCH_BYTES // image_bytes)
         )
         cuts = [input_cut(images), *cuts]
-        return cls(model, prepare, cuts, size, (*notes, *doubts), image_bytes, needs_two, not doubts)
+        return cls(model, prepare, cuts, size, (*notes, *doubts), image_bytes, needs_two, not doubts, framing)
 
     def pick(self, names: Sequence[str] | None = None) -> list[Cut]:
         """The named cuts, or the default ones, without the input."""

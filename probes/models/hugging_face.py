@@ -12,7 +12,7 @@ from layerwise.base.errors import UserError
 from layerwise.base.seeds import seeded
 
 # Our own attributes on a model that we have loaded.
-MISSING, REVISION = "untrained_parameters", "loaded_revision"
+MISSING, SOURCE, REVISION = "untrained_parameters", "loaded_from", "loaded_revision"
 
 
 def is_hugging_face(model: nn.Module) -> bool:
@@ -54,7 +54,7 @@ def load_hugging_face(source: str, revision: str | None = None) -> nn.Module:
         model, MISSING, frozenset(name for name, weight in model.named_parameters() if id(weight) in missing)
     )
     setattr(model, REVISION, revision or _cached_revision(source))
-    model.config.name_or_path = source  # A part of a model does not know where its processor is.
+    setattr(model, SOURCE, source)  # A part of a model does not know where its processor is.
     return model
 
 

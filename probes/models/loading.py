@@ -15,7 +15,14 @@ from layerwise.base.copying import copy_of
 from layerwise.base.errors import UserError, unknown_name
 from layerwise.base.plugins import import_file
 from layerwise.base.seeds import digest, seeded
-from probes.models.hugging_face import MISSING, is_hugging_face, load_hugging_face, untrained_parameters
+from probes.models.hugging_face import (
+    MISSING,
+    REVISION,
+    SOURCE,
+    is_hugging_face,
+    load_hugging_face,
+    untrained_parameters,
+)
 from probes.models.prepare import Preprocess
 
 FORMS = "a folder from `layerwise fit`, hf:ID, package.module:function or file.py:function"
@@ -119,6 +126,9 @@ def untrained(model: nn.Module, seed: int = 0) -> nn.Module:
         if is_hugging_face(model):
             fresh = type(model)(model.config).to(next(model.parameters()).dtype)
             setattr(fresh, MISSING, untrained_parameters(model))  # So that it has the same cuts.
+            vars(fresh).update(
+                {name: vars(model)[name] for name in (SOURCE, REVISION) if name in vars(model)}
+            )
             return fresh
         fresh = copy_of(model)
         # First for weights whose module has no initialiser, such as position embeddings.

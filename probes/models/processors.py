@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from layerwise.base.errors import UserError
 from layerwise.data.framing import Filter, Framing
-from probes.models.hugging_face import REVISION, quiet_transformers
+from probes.models.hugging_face import REVISION, SOURCE, quiet_transformers
 from probes.models.recipe import Recipe
 
 # One tall and shrunk, one wide and enlarged. Odd margins show how a crop rounds.
@@ -34,12 +34,12 @@ class Processor:
     @classmethod
     def of(cls, model: nn.Module) -> "Processor | None":
         config: Any = model.config
-        if not config.name_or_path:
+        if not (source := getattr(model, SOURCE, config.name_or_path)):
             return None
         with quiet_transformers() as transformers:
             try:
                 inner = transformers.AutoImageProcessor.from_pretrained(
-                    config.name_or_path,
+                    source,
                     revision=getattr(model, REVISION, None),
                     use_fast=False,
                     trust_remote_code=False,

@@ -31,7 +31,7 @@ def reading_for(models: Sequence[tuple[nn.Module, Preprocess | None]]) -> Readin
     readings = set()
     for model, own in models:
         if isinstance(model, Network):
-            readings.add(Reading(None if model.framing else model.image_shape[1:], model.framing))
+            readings.add(Reading(model.image_shape[1:], model.framing))
         else:
             recipe = None if own else declared_recipe(model)
             readings.add(Reading(framing=recipe.framing if recipe else None))
@@ -41,6 +41,10 @@ def reading_for(models: Sequence[tuple[nn.Module, Preprocess | None]]) -> Readin
 def check_images(subject: Subject, data: Dataset) -> Iterator[str]:
     """Refuses images on a scale that the model cannot take, and warns of what would flatter it."""
     model, recipe = subject.model, subject.prepare.recipe
+    if subject.framing and subject.framing != data.framing:
+        raise UserError(
+            "this Subject was made for photos that were cropped as they were read. Give the model itself."
+        )
     if isinstance(model, Network):
         if model.scale and data.scale:
             yield from model.scale.check_takes(data.scale, data.name)

@@ -1,7 +1,6 @@
 """`probe`: a classifier at every cut, all served by one pass over each split."""
 
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
@@ -14,6 +13,7 @@ from layerwise.base.errors import UserError
 from layerwise.base.progress import Progress, silent
 from layerwise.base.seeds import generator
 from layerwise.base.settings import Settings
+from layerwise.base.text import warn_of
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
 from layerwise.compute.team import Team
 from layerwise.data import Dataset, Split, load_data
@@ -73,13 +73,15 @@ def probe(
     `probe(model, data, pooling="cls")`. The model is left as it was.
     """
     started = time.perf_counter()
+    read_notes: tuple[str, ...] = ()
     if not isinstance(data, Dataset):
         reading = (
-            Reading(model.cuts[0].layout.size)
+            Reading(model.cuts[0].layout.size, model.framing)
             if isinstance(model, Subject)
             else reading_for([(model, preprocess)])
         )
         data = load_data(data, seed=seed, memory=resources.memory, photo_side=PHOTO_SIDE, **vars(reading))
+        read_notes = data.notes
     if not isinstance(model, Subject):
         model = Subject.of(model, data.train.images, preprocess, framing=data.framing, resources=resources)
     (result,) = probe_draws(
@@ -92,10 +94,8 @@ def probe(
         resources=resources,
         progress=progress,
     )
-    for note in result.notes:
-        if note.startswith("Warning"):
-            warnings.warn(note, stacklevel=2)
-    return replace(result, seconds=time.perf_counter() - started)
+    warn_of(notes := (*read_notes, *result.notes))
+    return replace(result, seconds=time.perf_counter() - started, notes=notes)
 
 
 def probe_draws(

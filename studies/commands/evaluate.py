@@ -8,7 +8,7 @@ from layerwise.network.network import FUSED
 from layerwise.solving.metrics import Score
 from layerwise.solving.readout import BaseReadout
 from studies.commands.saved import SavedModel
-from studies.commands.terminal import cuts_table, json_output, say, show
+from studies.commands.terminal import cuts_table, json_output, progress_bar, say, show
 from studies.runs.records import Record
 
 
@@ -17,7 +17,8 @@ def run(
 ) -> None:
     with json_output(as_json) as printed:
         started, model = time.perf_counter(), saved.open()
-        unseen = model.unseen(data, skip_unreadable, include_seen)
+        with progress_bar() as progress:
+            unseen = model.unseen(data, skip_unreadable, include_seen, progress)
         test = unseen.split
         for note in unseen.notes:
             say(note)

@@ -47,7 +47,9 @@ class Source:
     ) -> Dataset:
         """`size` serves where the user gave no --image-size."""
         if self.image_size is not None:
-            if not (sides := re.fullmatch(r"(\d{1,9})(?:\s*[xX×,]\s*(\d{1,9}))?", self.image_size.strip())):
+            if not (
+                sides := re.fullmatch(r"(\d{1,9})(?:\s*[xX×,]\s*(\d{1,9}))?", self.image_size.strip("[]() "))
+            ):
                 raise UserError(
                     f"--image-size is {self.image_size!r}. Give a side (64) or HEIGHTxWIDTH (48x64)."
                 )

@@ -116,8 +116,12 @@ def run(
             say(part)
         settings = plan.model_dump(mode="json")
         as_released = team.broadcast(team.leads and not output.overwrite and predates(path, "channel_axis"))
+        # Modules' names count, but for those of transformers, which change with its version.
         weights = [
-            (model_fingerprint if as_released else weights_fingerprint)(model.model) for model in models
+            weights_fingerprint(each.model)
+            if spec.startswith("hf:") and not as_released
+            else model_fingerprint(each.model)
+            for spec, each in zip(request.models, models, strict=True)
         ]
         inputs = [
             f"{subject.prepare(data.train.images[:2]).float().std():.4g}" for subject in subjects.values()

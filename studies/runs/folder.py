@@ -151,7 +151,7 @@ def _check_spares(path: Path, replaced: Sequence[str], reads: Sequence[Path]) ->
     doomed = [file.resolve() for name in replaced if (file := path / name).exists()]
     for given in (given.expanduser() for given in reads):
         real = given.resolve()
-        is_model = real == path.resolve() and (real / MANIFEST).is_file()
+        is_model = real == path.resolve() and (real / MANIFEST).is_file() and MANIFEST not in replaced
         if is_model or real in doomed or real.is_relative_to((path / STATE).resolve()):
             raise UserError(
                 f"this command reads {given}, and writing to {path} would replace or delete it. Choose"

@@ -57,7 +57,7 @@ def test_a_newer_format_names_both_versions(network, tmp_path):
     network.save(tmp_path)
     manifest = json.loads((tmp_path / "model.json").read_text())
     (tmp_path / "model.json").write_text(json.dumps(manifest | {"format_version": 99}))
-    with pytest.raises(UserError, match=r"version 99.*version 2"):
+    with pytest.raises(UserError, match=r"version 99.*version 3"):
         layerwise.load(tmp_path)
 
 

@@ -14,7 +14,8 @@ import layerwise
 import probes
 from layerwise import UserError, load_data
 from layerwise.base.seeds import seeded
-from probes.models.declared import declared_recipe
+from probes.models.declared import declared_recipe, first_release_recipe
+from probes.models.recipe import Recipe
 
 SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 VIT = SMALL | {"image_size": 32, "patch_size": 8}
@@ -104,8 +105,10 @@ def test_each_photo_is_cropped_as_the_processor_crops_it_in_python_and_by_the_co
     model.register_forward_pre_hook(lambda module, inputs: given.extend(inputs[0].flatten(1)))
     result = probes.probe(model, photos)
     expected = own_input("Dinov2", map(Image.open, Path(photos).glob("*/*"))).flatten(1)
-    given = torch.stack([row for row in given if row.shape == expected[0].shape])
-    assert (expected[:, None] - given).abs().amax(2).amin(1).max() < 1e-4
+    whole = torch.stack([row for row in given if row.shape == expected[0].shape])
+    assert (expected[:, None] - whole).abs().amax(2).amin(1).max() < 1e-4
+    again = probes.probe(result.subject, photos).features["validation"]
+    torch.testing.assert_close(again, result.features["validation"])
     printed = json.loads(command("probe", spec, "--data", photos, "--out", "p", "--json").out)
     assert [cut["test_accuracy"] for cut in printed["cuts"]] == [cut.test_accuracy for cut in result.cuts]
     scored = json.loads(command("evaluate", "p", "--data", photos, "--json").out)
@@ -185,3 +188,9 @@ def test_a_bfloat16_checkpoint_exports_to_a_file_that_runs(stripes, monkeypatch)
     )
     assert torch.equal(torch.from_numpy(scores).argmax(1), small(data.test.images).argmax(1))
     assert Path("small.onnx.data").is_file() and small.prepare.dtype == torch.bfloat16
+
+
+def test_a_folder_of_the_first_release_gets_the_input_that_it_was_probed_on():
+    model = probes.load_model(saved("CLIP", image_mean=[0.5] * 3, image_std=[0.5] * 3)).model
+    assert first_release_recipe(model) == Recipe(channels=3, resize=(32, 32))
+    assert declared_recipe(probes.untrained(model)) == declared_recipe(model)

@@ -188,3 +188,17 @@ def test_make_mends_a_failed_venv_says_what_it_fetches_and_takes_a_torch_that_ex
     )
     assert ran.returncode == 0 and "TORCH=cpu" in ran.stdout, ran.stderr
     assert ("constraints.txt" in Path("log").read_text()) == is_pinned
+
+
+def test_a_fit_may_live_in_its_own_data_folder(command, write_folders):
+    for _ in range(2):
+        ran = command("fit", "--data", write_folders(Path("set")), "--out", "set", "--widths", 4)
+    assert "already holds" in ran.err
+
+
+def test_a_probe_is_not_reused_once_the_model_has_other_layers(command, npz):
+    model = "from torch import nn\ndef net(): return nn.Sequential(nn.Conv2d(1, 4, 3), nn.{}())"
+    for name, layer, status in (("a", "ReLU", 0), ("b", "GELU", 2)):
+        Path(f"{name}.py").write_text(model.format(layer))
+        ran = command("probe", f"{name}.py:net", "--data", npz, "--out", "p", status=status)
+    assert "other settings" in ran.err

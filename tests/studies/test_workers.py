@@ -69,13 +69,14 @@ def test_unequal_shards_with_different_means_merge_to_one_pass(torchrun):
         torch.testing.assert_close(weight, layerwise.solve(whole, [0.1])[0].weight, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("rule", ["obv", "patches", "local"])
-def test_two_workers_fit_the_network_that_one_process_does(command, torchrun, rule):
+@pytest.mark.parametrize("rule, readout", [("obv", "rbf"), ("patches", "linear"), ("local", "rbf")])
+def test_two_workers_fit_the_network_that_one_process_does(command, torchrun, rule, readout):
     Path("short.toml").write_text("descent = {epochs = 1}")
     arguments = (
         "fit",
         "--rule",
         rule,
+        f"--readout={readout}",
         "--widths",
         "6,8",
         "--train-size",

@@ -125,3 +125,27 @@ def test_a_released_model_says_what_cannot_be_checked(command):
     np.savez("fewer.npz", x=images[1:], y=labels[1:])
     ran = command("evaluate", runs / "fit", "--data", "fewer.npz")
     assert "Warning: this model stores no fingerprints" in ran.err
+
+
+def test_a_folder_of_train_and_val_is_scored_on_the_images_set_aside(command, write_folders):
+    write_folders(Path("set/train"), each=20)
+    write_folders(Path("set/val"), seed=1)
+    fitted = json.loads(command("fit", "--data", "set", "--out", "m", "--widths", 4, "--json").out)
+    scored = evaluated(command, "m", "--data", "set")
+    assert (scored["scored"], scored["test_accuracy"]) == (
+        len(load_data("set").test),
+        fitted["test_accuracy"],
+    )
+    assert len(layerwise.load("m").unseen(load_data("set")).split) == scored["scored"]
+
+
+def test_images_that_other_code_has_resized_get_a_warning(write_folders):
+    paths = sorted(write_folders(Path("set"), suffixes=(".jpg",)).glob("*/*"))
+    images = np.stack([Image.open(path).resize((8, 8)) for path in paths])
+    network = layerwise.fit((images, [path.parent.name for path in paths]), widths=(4,))
+    assert "may not be known again" in network.unseen("set").notes[-1]
+
+
+def test_a_python_fit_passes_on_the_warnings_of_its_data(stripes):
+    with pytest.warns(match="also occur in training"):
+        layerwise.fit({"train": stripes(), "test": stripes()}, widths=(4,))

@@ -84,6 +84,8 @@ def test_the_real_classes_and_splits_are_found(write, is_clean, train, test):
     [
         ("train/{c}.{n}", "test/{n}", "in no class folders"),
         ("train/train/{n}", "test/test/{n}", "in no class folders"),
+        ("train/{n}", "eval/{n}", "look like splits"),
+        ("seg_train/seg_train/{c}/{n}", "seg_pred/seg_pred/{n}", "look like splits"),
         ("images/{n}", "masks/{n}", "store of images"),
         ("skin_images_part_1/{n}", "skin_images_part_2/{n}", "store of images"),
         ("a/train/{c}/{n}", "b/test/{c}/{n}", "several data sets"),
@@ -172,3 +174,9 @@ def test_class_names_with_control_characters_or_stray_bytes_are_inert(write_fold
         command("predict", "m", "set"),
     )
     assert len(predicted.out.splitlines()) == 31 and "\x1b" not in fitted.err + predicted.out
+
+
+def test_a_stray_table_does_not_displace_class_folders(write, is_clean):
+    entries = write("set", "train/{c}/{n}", "test/{n}")
+    table("set/predictions.csv", "path,label", [(p.relative_to("set"), "cat") for _, p, _ in entries])
+    assert is_clean(data := load_data("set"), with_test=False) and "predictions.csv" in warnings_of(data)

@@ -1,6 +1,7 @@
 """A model applies the scale that it was fitted on, or refuses."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 from torch.utils.data import Subset, TensorDataset
 
 import layerwise
-from layerwise import UserError, load_data
+from layerwise import Split, UserError, load_data
 
 CENTRINGS = {"-1 to 1": lambda x: x / 127.5 - 1, "standardised": lambda x: (x - x.mean()) / x.std()}
 
@@ -87,3 +88,42 @@ def test_each_dataset_is_named_by_its_own_classes(stripes):
     train.tensors, test.tensors = ((x[:, None], y) for x, y in (train.tensors, test.tensors))
     data = load_data({"train": Subset(train, range(60)), "test": test})
     assert data.classes == ("ant", "bee", "cow") and torch.equal(data.test.labels, labels[labels > 0])
+
+
+def test_a_model_of_dim_values_warns_of_bright_ones(command, stripes, write_folders):
+    images, labels = stripes()
+    network = fitted(images.astype("u2") * 16, labels)
+    assert "Unless they are as bright" in command("predict", "m", write_folders(Path("set"))).err
+    for others in (images, images / 255, images.astype("f4") / 4):
+        with pytest.warns(match="scaled alike"):
+            network(torch.tensor(others)[:, None])
+
+
+@pytest.mark.parametrize("centring", CENTRINGS)
+@pytest.mark.parametrize("white", [1, 255])
+def test_a_centred_split_beside_a_plain_one_is_refused(stripes, centring, white):
+    images, labels = stripes()
+    with pytest.raises(UserError, match="different scales"):
+        load_data({"train": (CENTRINGS[centring](images), labels), "test": (images / white, labels)})
+
+
+def test_images_that_a_program_puts_into_a_data_set_keep_their_scale(stripes):
+    data = load_data(*stripes())
+    own = {
+        name: Split(getattr(data, name).images / 30 - 1, getattr(data, name).labels)
+        for name in ("train", "validation", "test")
+    }
+    network = layerwise.fit(replace(data, **own), widths=(4,))
+    assert accuracy(network(own["test"].images), own["test"].labels.numpy()) > 0.9
+
+
+@pytest.mark.parametrize("factor", [255, 1 / 257])
+def test_an_older_model_that_a_stray_value_put_on_another_scale_still_scores(stripes, factor):
+    data = load_data(*stripes())
+    own = {
+        name: Split(getattr(data, name).images / 255 * factor, getattr(data, name).labels)
+        for name in ("train", "validation")
+    }
+    network = layerwise.fit(replace(data, **own, scale=None), widths=(4,))
+    expected, network.scale = network(data.test.images / 255 * factor), None
+    torch.testing.assert_close(network(data.test.images), expected, atol=1e-2, rtol=0)
