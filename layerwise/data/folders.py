@@ -14,10 +14,9 @@ from layerwise.data.scale import Scale
 from layerwise.data.splits import RawSplits
 
 
-def read_folders(root: Path, options: ImageOptions, images: list[Path] | None = None) -> RawSplits:
-    """`images` saves listing them again."""
+def read_folders(root: Path, options: ImageOptions) -> RawSplits:
     notes: list[str] = []
-    found = read_entries(find_entries(root, image_files(root) if images is None else images, notes), options)
+    found = read_entries(find_entries(root, image_files(root), notes), options)
     found.notes += notes
     return found
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 from layerwise.base.settings import Settings
 
-Filter = Literal["bilinear", "bicubic"]
+Filter = Literal["bilinear", "bicubic", "nearest"]
 
 
 class Framing(Settings):

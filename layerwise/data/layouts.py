@@ -53,6 +53,11 @@ class Tree:
     def images(self) -> list[Path]:
         return sorted([*self.loose, *(image for tree in self.folders.values() for image in tree.images())])
 
+    def samples(self) -> list[Path]:
+        """A class folder's images. Beside an `images` folder, the others hold masks and the like."""
+        stores = [tree for name, tree in self.folders.items() if _is_container(name)]
+        return sorted(image for tree in stores for image in tree.images()) if stores else self.images()
+
     def unwrapped(self, keep: Collection[str] = ()) -> "Tree":
         """Past any folders that only hold one other, as unpacked archives do, but for those in `keep`."""
         if len(self.folders) == 1:
@@ -81,7 +86,7 @@ def find_entries(root: Path, images: list[Path], notes: list[str]) -> list[Entry
             _check_classes(classes, notes)
             trained |= {name.lower() for name in classes.folders}
         for name, folder in classes.folders.items():
-            entries += [(role, image, class_name(name)) for image in folder.images()]
+            entries += [(role, image, class_name(name)) for image in folder.samples()]
     if not entries:
         _check_classes(splits[0][1].unwrapped(), notes)
     return entries
@@ -126,7 +131,11 @@ def _check_classes(tree: Tree, notes: list[str]) -> None:
     for folder in tree.folders.values():
         if len(set(filter(None, map(split_named, folder.folders)))) > 1:
             raise _several_sets(tree, folder)
-    inner = Counter(frozenset(folder.folders) for folder in tree.folders.values() if len(folder.folders) > 1)
+    inner = Counter(
+        frozenset(folder.folders)
+        for folder in tree.folders.values()
+        if len(folder.folders) > 1 and not any(map(_is_container, folder.folders))
+    )
     if inner and (shared := inner.most_common(1)[0])[1] > 1:
         notes.append(
             f"Warning: {first_few(list(tree.folders))} were taken for the classes, though they hold like"

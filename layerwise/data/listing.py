@@ -1,13 +1,15 @@
 """Every file under a folder, so that each is either read or counted in a note."""
 
+import filecmp
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from layerwise.base.text import first_few
 from layerwise.data.decoding import SUFFIXES
+from layerwise.data.splits import split_named
 
 SYSTEM_NAMES = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini")
 # An `--out` folder has this in it.
@@ -100,3 +102,27 @@ class Listing:
                     self._walk(folder / entry.name, above | {real})
                 else:
                     self.files.append(folder / entry.name)
+
+
+class ImageIndex:
+    """Finds the images below `root` by a bare name, with or without its suffix, or by the end of a path."""
+
+    def __init__(self, root: Path, images: list[Path]) -> None:
+        self.root, self._by_name = root, defaultdict(list)
+        for path in images:
+            self._by_name[path.name].append(path)
+            self._by_name[path.stem].append(path)
+
+    def find(self, text: str, role: str) -> list[Path]:
+        """Of several, those in a folder of this split. Copies of one file count once."""
+        *folders, name = PurePosixPath(text.replace("\\", "/")).parts or ("",)
+        found = [
+            path
+            for path in self._by_name.get(name, ())
+            if list(path.parent.parts[len(path.parent.parts) - len(folders) :]) == folders
+        ]
+        if len(found) > 1:
+            found = [
+                path for path in found if role in map(split_named, path.relative_to(self.root).parts[:-1])
+            ] or found
+        return found[:1] if all(filecmp.cmp(found[0], other, shallow=False) for other in found[1:]) else found

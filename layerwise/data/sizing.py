@@ -37,10 +37,17 @@ def conform(images: Tensor, shape: Shape, framing: Framing | None = None) -> Ten
         )
     if framing:
         height, width = framing.resized(*values.shape[2:])
-        values = F.interpolate(values, (height, width), mode=framing.mode, antialias=True)
+        values = resampled(values, (height, width), framing.mode)
         top, left = framing.margin(height - shape[1]), framing.margin(width - shape[2])
         values = F.pad(values, (-left, left + shape[2] - width, -top, top + shape[1] - height))
     elif values.shape[2:] != shape[1:]:
-        values = F.interpolate(values, shape[1:], mode="bilinear", antialias=True)
+        values = resampled(values, shape[1:], "bilinear")
     values = values.expand(-1, *shape)
     return values.round().clamp(0, 255).to(torch.uint8) if images.dtype == torch.uint8 else values
+
+
+def resampled(values: Tensor, size: tuple[int, int], mode: str) -> Tensor:
+    """With torch's likeness of Pillow's filter of this name."""
+    if mode == "nearest":
+        return F.interpolate(values, size, mode="nearest-exact")
+    return F.interpolate(values, size, mode=mode, antialias=True)

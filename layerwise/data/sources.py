@@ -13,13 +13,14 @@ from layerwise.base.text import first_few, inert
 from layerwise.data.arrays import array_roles, from_arrays, from_named_arrays, npy_files, read_npy, read_npz
 from layerwise.data.cifar import cifar_files, read_cifar
 from layerwise.data.dataset import Dataset
-from layerwise.data.folders import read_folders
+from layerwise.data.folders import read_entries
 from layerwise.data.identity import pixel_keys
 from layerwise.data.idx import IMAGES, idx_files, read_idx_set
 from layerwise.data.images import ImageOptions
 from layerwise.data.layouts import NoClasses, find_entries
 from layerwise.data.limits import MAX_SIDE
 from layerwise.data.listing import OWN_MARK, Listing, subfolders
+from layerwise.data.lists import with_lists
 from layerwise.data.named import NAMES, read_named
 from layerwise.data.pairs import from_pairs, gives_pairs
 from layerwise.data.scale import Scale
@@ -104,7 +105,7 @@ def _read_folder(root: Path, options: ImageOptions) -> RawSplits:
     except NoClasses as fault:
         raise UserError("\n".join([str(fault), *listing.passed_over(set(listing.images), "")])) from None
     by_table = any(path.suffix.lower() in TABLE_SUFFIXES for path in found.files)
-    reason = "images that no table lists" if by_table else "images in no class folder of a split"
+    reason = "images that no table lists" if by_table else "images outside the classes and splits"
     found.notes += listing.passed_over(found.files, reason)
     found.files.clear()
     return found
@@ -124,18 +125,23 @@ def _read_listed(top: Path, listing: Listing, options: ImageOptions) -> RawSplit
         return read_npy(arrays, options.room)
     if tables := table_files(top):
         return read_tables(tables, options)
+    notes: list[str] = []
     try:
-        classes = {name for _, _, name in find_entries(listing.root, listing.images, [])}
-    except NoClasses:
-        if found := _read_other_files(top, listing, options):
-            return found
-        raise
+        entries, fault = find_entries(listing.root, listing.images, notes), None
+    except NoClasses as error:
+        entries, fault = [], error
     # A lone folder of images, or one named after a split, may leave the labels to other files.
+    classes = {name for _, _, name in entries}
     if (len(classes) < 2 or any(map(split_named, classes))) and (
         found := _read_other_files(top, listing, options)
     ):
         return found
-    return read_folders(listing.root, options, listing.images)
+    entries, lists = with_lists(entries, listing, notes)
+    if fault and not entries:
+        raise fault
+    found = read_entries(entries, options).read_from(lists)
+    found.notes += notes
+    return found
 
 
 def _read_other_files(top: Path, listing: Listing, options: ImageOptions) -> RawSplits | None:

@@ -4,10 +4,10 @@ import csv
 import math
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from layerwise.data.folders import read_entries
 from layerwise.data.images import ImageOptions
 from layerwise.data.layouts import Entry
 from layerwise.data.limits import check_fits_memory
-from layerwise.data.listing import image_files, is_clutter
+from layerwise.data.listing import ImageIndex, image_files, is_clutter
 from layerwise.data.splits import SPLIT_NAMES, TRAIN, RawSplits, name_words, split_named
 
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -34,6 +34,7 @@ OTHER_NAMES = {
 PIXEL_COLUMN = re.compile(r"(pixel|px|p)?\d+(x\d+)?")
 # A title and blank rows may stand above the header.
 HEADER_WITHIN = 20
+ZEROS = {"", "0", "0.0"}
 
 
 class NoHeader(UserError):
@@ -46,6 +47,8 @@ class Table:
     header: list[str]
     delimiter: str
     first_line: int
+    classes: dict[int, str] = field(default_factory=dict)
+    """By column, where each class has one and a 1 marks the image's own."""
 
     def column(self, names: tuple[str, ...]) -> int | None:
         matches = [index for index, name in enumerate(self.header) if name in names]
@@ -75,15 +78,22 @@ class Table:
                 )
             yield where, cells
 
+    def label(self, where: str, cells: list[str]) -> str:
+        if not self.classes:
+            return cells[self.column(LABEL_COLUMNS) or 0]
+        if len(marked := [name for column, name in self.classes.items() if cells[column] not in ZEROS]) > 1:
+            raise UserError(f"{where} marks the classes {first_few(marked)}. Give each image one.")
+        return "".join(marked)
+
     def split_and_class(self, where: str, cells: list[str], default_role: str) -> tuple[str, str]:
-        label, split = self.column(LABEL_COLUMNS), self.column(("split",))
-        if label is None or not cells[label]:
+        label, split = self.label(where, cells), self.column(("split",))
+        if not label:
             raise UserError(f"{where} has no label. Give it one, or remove the line.")
         role = default_role if split is None else SPLIT_NAMES.get(cells[split].lower())
         if role is None:
             raise UserError(f"{where} names an unknown split. Use train, val or test.")
         # Data frames write the class 3 as 3.0.
-        return role, class_name(re.sub(r"^(\d+)[.,]0+$", r"\1", cells[label]))
+        return role, class_name(re.sub(r"^(\d+)[.,]0+$", r"\1", label))
 
 
 def table_files(folder: Path) -> dict[Path, str]:
@@ -134,7 +144,7 @@ def _has_labels(path: Path) -> bool:
         table = _open(path)
     except NoHeader:
         return False
-    return any(cells[table.column(LABEL_COLUMNS) or 0] for _, cells in table.rows())
+    return any(table.label(where, cells) for where, cells in table.rows())
 
 
 def _several_labels(entries: list[Entry]) -> Iterator[str]:
@@ -170,28 +180,36 @@ def _open(path: Path) -> Table:
             )
             if has_labels and (has_paths or any(map(PIXEL_COLUMN.fullmatch, header))):
                 return Table(path, header, delimiter, line + 1)
+            if (
+                has_paths
+                and len(header) > 2
+                and _marks_a_class(table := Table(path, header, delimiter, line + 1))
+            ):
+                return replace(table, classes=dict(enumerate(cells[1 : len(header)], 1)))
     raise NoHeader(
         f"{path} has no header that Layerwise knows. Start it with `path,label` or `label,pixel0,pixel1,…`."
     )
 
 
+def _marks_a_class(table: Table) -> bool:
+    """Whether its first row is a name, and then zeros and ones."""
+    rows = (
+        cells
+        for line, cells in _cells(table.path, table.delimiter)
+        if line >= table.first_line and any(cells)
+    )
+    marks = next(rows, [])[1 : len(table.header)]
+    return table.column(PATH_COLUMNS) == 0 and bool(set(marks) - ZEROS) and set(marks) <= {*ZEROS, "1", "1.0"}
+
+
 def _entries(table: Table, default_role: str) -> Iterator[Entry]:
     column, folder = table.column(PATH_COLUMNS) or 0, table.path.parent
-    by_name = cache(partial(_images_by_name, folder))
+    index = cache(lambda: ImageIndex(folder, image_files(folder)))
     for where, cells in table.rows():
         role, name = table.split_and_class(where, cells, default_role)
         given = Path(os.path.expanduser(cells[column].replace("\\", "/")))
         if not (path := folder / given).is_file():
-            # A bare name, perhaps with no suffix, or the last parts of a path.
-            found = [
-                each
-                for each in by_name().get(given.name, ())
-                if each.parent.parts[len(each.parts) - len(given.parts) :] == given.parent.parts
-            ]
-            of_split = [
-                each for each in found if role in map(split_named, each.relative_to(folder).parts[:-1])
-            ]
-            if len(found := of_split or found) > 1:
+            if len(found := index().find(cells[column], role)) > 1:
                 raise UserError(
                     f"{where} names {cells[column]!r}, which could be {found[0]} or {found[1]}. Give paths"
                     " from the CSV's folder."
@@ -200,14 +218,6 @@ def _entries(table: Table, default_role: str) -> Iterator[Entry]:
         if path.suffix.lower() not in SUFFIXES:
             raise UserError(f"{where} names {cells[column]!r}, which is no image file in or below {folder}.")
         yield role, path, name
-
-
-def _images_by_name(folder: Path) -> dict[str, list[Path]]:
-    found = defaultdict(list)
-    for path in image_files(folder):
-        found[path.name].append(path)
-        found[path.stem].append(path)
-    return found
 
 
 def _pixel_rows(

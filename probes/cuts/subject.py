@@ -90,6 +90,10 @@ class Subject:
             notes.append(
                 f"The checkpoint has no weights for {first_few(layers)}, so the cuts end before that."
             )
+        if math.prod(inputs.shape[-2:]) > BATCH_PIXELS:
+            notes.append(
+                "The model gets each image at {}×{} pixels, which is slow.".format(*inputs.shape[-2:])
+            )
         image_bytes = footprint.peak // 3 + 1
         size = min(
             max(4, min(128, BATCH_PIXELS // math.prod(inputs.shape[-2:]))), max(2, BATCH_BYTES // image_bytes)

@@ -77,9 +77,12 @@ def _cached_revision(source: str) -> str | None:
 
 def _cause(error: Exception) -> str:
     text = " ".join(str(error).split())
+    if needed := " ".join(re.findall(r"requires the (\w+) library", text)).lower():
+        return f"it needs {needed}. Run `pip install {needed}`, from the same index as your torch."
     if isinstance(error, ImportError):
-        needed = re.findall(r"requires the (\w+) library", text) or [error.name or "what it names"]
-        return f"it needs {' and '.join(needed)}. Run `pip install {' '.join(needed).lower()}`."
+        while isinstance(error.__cause__, Exception):
+            error = error.__cause__
+        return f"a library that it needs fails to import ({error}). Install it again, built for your torch."
     return (
         f"{str(error).strip().splitlines()[0]} Check the ID and the network. The model must have safetensors"
         " weights and need no code of its own."

@@ -11,7 +11,7 @@ from layerwise.base.errors import UserError
 from layerwise.data.dataset import Shape
 from layerwise.data.framing import Framing
 from layerwise.data.levels import unit_range
-from layerwise.data.sizing import LUMA
+from layerwise.data.sizing import LUMA, resampled
 from probes.models.calling import call
 from probes.models.declared import declared_recipe
 from probes.models.processors import Processor, pictures_of
@@ -79,7 +79,7 @@ def _resampling(before: int, after: int, start: int, crop: int, mode: str) -> Te
     """Resize and crop along one axis as a matrix: Pillow's filter, in a form that exports anywhere."""
     if before == after == crop:
         return None
-    matrix = F.interpolate(torch.eye(before)[None, None], (after, before), mode=mode, antialias=True)[0, 0]
+    matrix = resampled(torch.eye(before)[None, None], (after, before), mode)[0, 0]
     return F.pad(matrix, (0, 0, -start, start + crop - after))
 
 

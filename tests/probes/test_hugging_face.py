@@ -116,7 +116,7 @@ def test_each_photo_is_cropped_as_the_processor_crops_it_in_python_and_by_the_co
 
 
 def test_a_processor_with_a_step_that_is_not_understood_is_called_with_a_warning(colours):
-    subject = probes.Subject.of(probes.load_model(saved("ViT", resample=Image.NEAREST)).model, colours)
+    subject = probes.Subject.of(probes.load_model(saved("ViT", resample=Image.LANCZOS)).model, colours)
     expected = own_input("ViT", map(Image.fromarray, colours.permute(0, 2, 3, 1).numpy()))
     assert torch.equal(subject.prepare(colours), expected) and "does not understand" in subject.notes[0]
 

@@ -112,10 +112,12 @@ def test_images_beside_a_table_of_labels_are_read(write, is_clean, given, cell):
     assert is_clean(load_data(given))
 
 
-def test_a_name_that_two_files_have_is_refused(write):
+def test_a_name_that_two_different_files_have_is_refused(write):
     entries = write("set", "images/{n}", "images/{n}")
     shutil.copytree("set/images", "set/small")
     table("set/labels.csv", "file,label", [(p.name, c) for _, p, c in entries])
+    assert len(load_data("set/labels.csv").classes) == 2
+    Image.new("L", (2, 2)).save("set/small/0.png")
     with pytest.raises(UserError, match="could be"):
         load_data("set/labels.csv")
 
@@ -180,3 +182,38 @@ def test_a_stray_table_does_not_displace_class_folders(write, is_clean):
     entries = write("set", "train/{c}/{n}", "test/{n}")
     table("set/predictions.csv", "path,label", [(p.relative_to("set"), "cat") for _, p, _ in entries])
     assert is_clean(data := load_data("set"), with_test=False) and "predictions.csv" in warnings_of(data)
+
+
+def test_a_table_with_a_column_for_each_class_is_read(write, is_clean):
+    entries = write("set", "train/{n}", "test/{n}")
+    for split in SIZES:
+        rows = [(p.name, f" {int(c == 'cat')}", f" {int(c == 'dog')}") for s, p, c in entries if s == split]
+        table(f"set/{split}/_classes.csv", "filename, cat, dog", rows)
+    assert is_clean(load_data("set"))
+    table("set/test/_classes.csv", "filename, cat, dog", [("100.png", 1, 1)])
+    with pytest.raises(UserError, match="marks the classes cat, dog"):
+        load_data("set")
+
+
+@pytest.mark.parametrize(
+    "train, test, line, listed",
+    [
+        ("images/{c}/{n}", "images/{c}/{n}", "{c}/{p.stem}", ("train", "test")),
+        ("images/{n}", "images/{n}", "{p.name} {c}", ("train", "test")),
+        ("train/{c}/images/{n}", "test/images/{n}", "{p.name}\t{c}\t0\t9", ("test",)),
+    ],
+)
+def test_lists_give_the_splits_and_any_classes_that_folders_do_not(
+    write, is_clean, train, test, line, listed
+):
+    entries = write("set", train, test)
+    for split in listed:
+        Path(f"set/{split}_list.txt").write_text(
+            "\n".join(line.format(p=p, c=c) for s, p, c in entries if s == split)
+        )
+    assert is_clean(data := load_data("set")) and not warnings_of(data)
+
+
+def test_masks_beside_a_class_s_images_are_left_out_and_counted(write, is_clean):
+    write("set", "{c}/images/{n}", "{c}/masks/{n}")
+    assert is_clean(data := load_data("set"), with_test=False) and "cat/masks" in warnings_of(data)
