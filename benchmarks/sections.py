@@ -59,12 +59,13 @@ class Section:
 PRESETS = Section("Presets", presets)
 RACE = Section("The race", race)
 LONG_RUNS = Section("Long runs", long_runs)
+FEW = Section("Few images", few)
 ABLATION = Section("Ablation", ablation)
 SECTIONS = (
     PRESETS,
     RACE,
     LONG_RUNS,
-    Section("Few images", few),
+    FEW,
     Section("Random patches", random_patches),
     Section("Targets", targets),
     Section("Precision", precision),

@@ -1,3 +1,4 @@
+import re
 import statistics
 from pathlib import Path
 
@@ -45,9 +46,13 @@ def test_the_readme_repeats_the_measured_accuracies(preset):
 def test_the_readme_repeats_the_race_against_backprop():
     page = " ".join((ROOT / "README.md").read_text("utf-8").split())
     ours, theirs = (sections.RACE.runs(PUBLISHED)[f"{side}: cifar10, fast"] for side in ("obv", "backprop"))
-    assert (
-        f"`fast` scores {accuracy(ours):.1f}%" in page and f"same time scores {accuracy(theirs):.1f}%" in page
-    )
+    raced = sections.RACE.runs(PUBLISHED) | sections.FEW.runs(PUBLISHED)
+    rows = re.findall(r"\| (CIFAR-10+, [^|]+) \| ([\d,]+) \| ([\d.]+)% \| ([\d.]+)%", page)
+    assert len(rows) >= 4
+    for title, *cells in rows:
+        sides = [raced[f"{side}: {re.sub('[-`]', '', title.lower())}"] for side in ("obv", "backprop")]
+        seconds = statistics.mean(run["seconds"] for run in sides[0])
+        assert cells == [f"{seconds:,.0f}", *(f"{accuracy(some):.1f}" for some in sides)]
     peaks = (max(run["peak_gib"] for run in some) for some in (theirs, ours))
     assert "needed {:.1f} GiB where `fast` needed {:.1f}".format(*peaks) in page
     assert f"{ours[0]['model_mb']:.0f} MB for CIFAR-10" in page

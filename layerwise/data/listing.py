@@ -58,7 +58,7 @@ class Listing:
             if suffix in SUFFIXES:
                 left[unused_image].append(path)
             elif suffix in (".csv", ".tsv"):
-                left["tables with no labels, or not needed; to use one, give it as --data"].append(path)
+                left["tables not needed, or with no known labels; to use one, give it as --data"].append(path)
             else:
                 left["in no image format that Layerwise reads"].append(path)
         for kind, groups in (("file", left), ("folder", self.shut)):

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ OTHER_NAMES = {
 PIXEL_COLUMN = re.compile(r"(pixel|px|p)?\d+(x\d+)?")
 # A title and blank rows may stand above the header.
 HEADER_WITHIN = 20
-ZEROS = {"", "0", "0.0"}
+ZEROS, ONES = {"", "0", "0.0"}, {"1", "1.0"}
 
 
 class NoHeader(UserError):
@@ -81,6 +82,8 @@ class Table:
     def label(self, where: str, cells: list[str]) -> str:
         if not self.classes:
             return cells[self.column(LABEL_COLUMNS) or 0]
+        if odd := [cells[column] for column in self.classes if cells[column] not in ZEROS | ONES]:
+            raise UserError(f"{where} has {odd[0]!r} where a class is marked by 0 or 1. Mend that line.")
         if len(marked := [name for column, name in self.classes.items() if cells[column] not in ZEROS]) > 1:
             raise UserError(f"{where} marks the classes {first_few(marked)}. Give each image one.")
         return "".join(marked)
@@ -178,28 +181,24 @@ def _open(path: Path) -> Table:
                 not {*names, *OTHER_NAMES[names]}.isdisjoint(header)
                 for names in (PATH_COLUMNS, LABEL_COLUMNS)
             )
+            table = Table(path, header, delimiter, line + 1)
             if has_labels and (has_paths or any(map(PIXEL_COLUMN.fullmatch, header))):
-                return Table(path, header, delimiter, line + 1)
-            if (
-                has_paths
-                and len(header) > 2
-                and _marks_a_class(table := Table(path, header, delimiter, line + 1))
-            ):
-                return replace(table, classes=dict(enumerate(cells[1 : len(header)], 1)))
+                return table
+            if has_paths and (classes := _class_columns(table)):
+                return replace(table, classes=classes)
     raise NoHeader(
         f"{path} has no header that Layerwise knows. Start it with `path,label` or `label,pixel0,pixel1,…`."
     )
 
 
-def _marks_a_class(table: Table) -> bool:
-    """Whether its first row is a name, and then zeros and ones."""
-    rows = (
-        cells
-        for line, cells in _cells(table.path, table.delimiter)
-        if line >= table.first_line and any(cells)
-    )
-    marks = next(rows, [])[1 : len(table.header)]
-    return table.column(PATH_COLUMNS) == 0 and bool(set(marks) - ZEROS) and set(marks) <= {*ZEROS, "1", "1.0"}
+def _class_columns(table: Table) -> dict[int, str]:
+    """All columns but the path's, by their names as typed, if the first rows have mostly 0 and 1 there."""
+    lines = islice(_cells(table.path, table.delimiter), 2 * HEADER_WITHIN)
+    names, *rows = (cells for line, cells in lines if line >= table.first_line - 1 and any(cells))
+    columns = [column for column in range(len(table.header)) if column != table.column(PATH_COLUMNS)]
+    marks = [cells[column] for cells in rows for column in columns if column < len(cells)]
+    is_marked = ONES.intersection(marks) and sum(mark in ONES | ZEROS for mark in marks) > 0.8 * len(marks)
+    return {column: names[column] for column in columns} if is_marked and len(columns) > 1 else {}
 
 
 def _entries(table: Table, default_role: str) -> Iterator[Entry]:

@@ -1,19 +1,15 @@
 """The training images on their way up a growing network. Caching and precision are settled here."""
 
-import math
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from layerwise.compute.disk import BATCH_BYTES
 from layerwise.compute.precision import Format
 from layerwise.compute.stream import Cache, Stream
 from layerwise.network.block import BaseBlock
 from layerwise.network.conv_block import Block
 from layerwise.network.quick_block import QuickBlock, lowered_block, quick_block
-
-# The scales of a lower precision are set, and checked, on this many images, or on fewer large ones.
-SCALING_IMAGES, LARGE_MAP_BYTES = 128, 2**20
+from layerwise.training.checks import scaling_images
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ class Activations:
     def _stand_in(self, block: BaseBlock) -> QuickBlock:
         if self.number_format == "float32":
             return quick_block(block)
-        size = 4 * math.prod(self.maps.shape)
-        some = self.maps.first(SCALING_IMAGES if size <= LARGE_MAP_BYTES else max(2, 2 * BATCH_BYTES // size))
+        channels, height, width = self.maps.shape
+        some = self.maps.first(scaling_images(block.spec, (channels, height, width)))
         sample = some.collect(some, *some.shape).to(some.device)
         return lowered_block(block, self.number_format, sample)

@@ -3,11 +3,13 @@
 import math
 from bisect import bisect_right
 
+from layerwise.compute.disk import BATCH_BYTES
 from layerwise.compute.precision import Format, number_format
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
 from layerwise.compute.stream import IMAGES_PER_TURN, batch_size
 from layerwise.compute.team import Team
-from layerwise.data.dataset import Dataset
+from layerwise.data.dataset import Dataset, Shape
+from layerwise.network.block import BlockSpec
 from layerwise.network.plan import Plan
 from layerwise.rules.shared.rule import find_rule, rule_options
 from layerwise.solving.codes import code_book
@@ -20,6 +22,8 @@ CACHE_BYTES = 5 * 2**29
 TILE_BYTES = 4 * 2**30
 IMAGES_A_DIRECTION = 8
 LOWERED_BATCH_VALUES = 2**21
+# The scales of a lower precision are set, and checked, on this many images, or on fewer large ones.
+SCALING_IMAGES, LARGE_MAP_BYTES = 128, 3 * 2**19
 # A node on every image takes time as their square. Past that, or past the memory, only some get one.
 NODE_ON_EVERY_IMAGE_UP_TO = 120_000
 FEWEST_NODES, MOST_CHOSEN_NODES = 1024, 24_576
@@ -51,6 +55,16 @@ def lowered_batch(plan: Plan, data: Dataset) -> int:
     layout = plan.layout(data.shape, find_rule(plan.rule).block)
     largest = max(math.prod(data.shape), *(math.prod(size.output_shape) for _, size in layout))
     return min(IMAGES_PER_TURN, 2 ** int(math.log2(max(1, LOWERED_BATCH_VALUES // largest))))
+
+
+def scaling_images(spec: BlockSpec, shape: Shape) -> int:
+    size = _map_bytes(spec, shape)
+    return SCALING_IMAGES if size <= LARGE_MAP_BYTES else max(2, 2 * BATCH_BYTES // size)
+
+
+def _map_bytes(spec: BlockSpec, shape: Shape) -> int:
+    """Of one input of this shape or of its responses, whichever is larger."""
+    return 4 * max(shape[0], spec.width // spec.stride**2) * shape[1] * shape[2]
 
 
 def direction_images(plan: Plan, data: Dataset) -> int:
@@ -98,8 +112,16 @@ def memory_needed(plan: Plan, data: Dataset, team: Team) -> int:
         rows = min(n, d) if team.size == 1 else d
         solving = 12 * d * rows + 4 * d * (4 * min(n, CHUNK) + len(data.validation))
         solving += 8 * d * k * len(layout) * (len(plan.penalties) + 2)
+    inputs = zip(
+        (spec for spec, _ in layout), (data.shape, *(size.output_shape for _, size in layout)), strict=False
+    )
+    scaling = max(4 * min(n, scaling_images(*each)) * _map_bytes(*each) for each in inputs)
     held = data.bytes_in_memory + 12 * block_images(plan, data) * k
-    return held + _batch_bytes(plan, data) + max(solving, whitening)
+    return (
+        held
+        + _batch_bytes(plan, data)
+        + max(solving, whitening, scaling * (plan.chosen_precision != "float32"))
+    )
 
 
 def _batch_bytes(plan: Plan, data: Dataset) -> int:
@@ -110,7 +132,7 @@ def _batch_bytes(plan: Plan, data: Dataset) -> int:
     ]
     if rule.uses_gradients:
         return 24 * min(plan.descent.batch_size, len(data.train)) * (math.prod(data.shape) + sum(responses))
-    return 28 * batch_size(data.train.images) * (math.prod(data.shape) + max(responses))
+    return 16 * batch_size(data.train.images) * (math.prod(data.shape) + max(responses))
 
 
 def _reduced_size(plan: Plan, data: Dataset, sizes: list[int]) -> int:

@@ -12,14 +12,7 @@ from torch.nn import functional as F
 import layerwise
 import probes
 from layerwise import Resources, UserError
-from layerwise.base.seeds import seeded
 from probes.probing.storage import probe_files
-
-
-@pytest.fixture(autouse=True)
-def same_weights_each_time():
-    with seeded("test"):
-        yield
 
 
 @pytest.fixture(scope="module")

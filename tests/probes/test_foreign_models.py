@@ -9,13 +9,6 @@ from torch.nn import functional as F
 import layerwise
 import probes
 from layerwise import UserError
-from layerwise.base.seeds import seeded
-
-
-@pytest.fixture(autouse=True)
-def same_weights_each_time():
-    with seeded("test"):
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -193,6 +193,9 @@ def test_a_table_with_a_column_for_each_class_is_read(write, is_clean):
     table("set/test/_classes.csv", "filename, cat, dog", [("100.png", 1, 1)])
     with pytest.raises(UserError, match="marks the classes cat, dog"):
         load_data("set")
+    table("set/test/_classes.csv", "cat,dog,filename", [(1, 0, "100.png")] * 5 + [(0, "NA", "101.png")])
+    with pytest.raises(UserError, match="line 7, has 'NA'"):
+        load_data("set")
 
 
 @pytest.mark.parametrize(
