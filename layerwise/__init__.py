@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from layerwise.solving.ridge import least_squares, solve
     from layerwise.training.diagnosis import diagnose
     from layerwise.training.fit import fit
+    from layerwise.training.suspects import suspect_labels
+    from layerwise.training.updating import update
 
 __version__ = "0.2.0"
 __all__ = [
@@ -71,6 +73,8 @@ __all__ = [
     "register_trainer",
     "sample_patches",
     "solve",
+    "suspect_labels",
+    "update",
 ]
 
 # Each name is imported on first use, so that `python -m layerwise --help` waits for no torch.
@@ -99,6 +103,8 @@ _HOMES = {
     "solving.ridge": "least_squares solve",
     "training.diagnosis": "diagnose",
     "training.fit": "fit",
+    "training.suspects": "suspect_labels",
+    "training.updating": "update",
 }
 
 

@@ -10,6 +10,7 @@ from probes.measures.geometry import cka, cka_matrix, class_separation, effectiv
 from probes.measures.latency import latencies
 from probes.measures.receptive_fields import receptive_field, top_patches
 from probes.models.loading import load_model, untrained
+from probes.probing.backbones import backbone
 from probes.probing.result import ProbedCut, ProbeResult, earliest_within, recommended_cut
 from probes.probing.run import ProbePlan, probe, probe_draws
 from probes.probing.storage import load_truncated
@@ -20,6 +21,7 @@ __all__ = [
     "ProbedCut",
     "Subject",
     "Truncated",
+    "backbone",
     "cka",
     "cka_matrix",
     "class_separation",

@@ -1,7 +1,7 @@
 """A data set, and how its splits are drawn."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from layerwise.base.errors import UserError
 from layerwise.base.seeds import digest, generator
-from layerwise.compute.disk import Images, in_batches, take
+from layerwise.compute.disk import Images, gather, in_batches, take
 from layerwise.data.framing import Framing
 from layerwise.data.identity import draws, pixel_keys
 from layerwise.data.scale import Scale
@@ -27,6 +27,13 @@ class Split:
 
     images: Images
     labels: Tensor
+
+    @classmethod
+    def joined(cls, splits: Sequence["Split"], room: int) -> "Split":
+        """One after the other. Past `room` bytes, the images are on disk."""
+        images = gather((batch for split in splits for batch in in_batches(split.images)), room)
+        joined = cls(images, torch.cat([split.labels for split in splits]))
+        return joined.known_by(torch.cat([split.keys for split in splits]))
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -33,7 +33,7 @@ def read_entries(entries: list[Entry], options: ImageOptions) -> RawSplits:
     for role in dict.fromkeys(role for role, _, _ in kept):
         rows = [row for row, entry in enumerate(kept) if entry[0] == role]
         found.splits[role] = take(decoded.images, torch.tensor(rows)), [kept[row][2] for row in rows]
-        found.keys[role] = decoded.keys[rows]
+        found.keys[role], found.paths[role] = decoded.keys[rows], [kept[row][1] for row in rows]
     if decoded.faults:
         names = [paths[index].name for index in sorted(decoded.faults)]
         found.notes.append(f"Warning: skipped {len(names):,} unreadable images: {first_few(names)}.")

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -45,6 +45,7 @@ class RawSplits:
 
     `classes` fixes the order of the classes where the source has one. `keys` are those of `Split`, or of the
     images as they came until they are resized. `files` have been read, or spoken for in a note.
+    `paths` has each image's own file, where it has one.
     """
 
     splits: dict[str, tuple[Images, list[str]]]
@@ -54,6 +55,7 @@ class RawSplits:
     scale: Scale = field(default_factory=Scale)
     framing: Framing | None = None
     files: set[Path] = field(default_factory=set)
+    paths: dict[str, list[Path]] = field(default_factory=dict)
 
     def read_from(self, files: Iterable[Path]) -> "RawSplits":
         self.files.update(files)
@@ -62,6 +64,19 @@ class RawSplits:
     def split(self, role: str, classes: tuple[str, ...], where: str) -> Split:
         split = numbered(*self.splits[role], classes, where)
         return split.known_by(self.keys[role]) if role in self.keys else split
+
+    def names_of(self, split: Split, classes: Sequence[str], roles: Sequence[str]) -> list[str]:
+        """Where each of these images is, among the `roles`: its file, or else its row, as in `test[7]`."""
+        places = defaultdict(list)
+        for role in (role for role in roles if role in self.splits):
+            labels = self.splits[role][1]
+            names = list(map(str, self.paths.get(role, ()))) or [
+                f"{role}[{row}]" for row in range(len(labels))
+            ]
+            for key, label, name in zip(self.keys[role][:, 0].tolist(), labels, names, strict=True):
+                places[key, label].append(name)
+        wanted = zip(split.keys[:, 0].tolist(), split.labels.tolist(), strict=True)
+        return [places[key, classes[label]].pop(0) for key, label in wanted]
 
 
 def assemble(name: str, found: RawSplits, by_content: bool = False) -> Dataset:

@@ -18,6 +18,7 @@ from layerwise.base.files import write_together
 from layerwise.data.decoding import DRAFT
 from layerwise.data.framing import Framing
 from layerwise.data.scale import Scale
+from layerwise.network.export_example import example
 from layerwise.network.network import Network
 
 SUFFIXES = (".onnx", ".pt2")
@@ -38,8 +39,8 @@ def export(classifier: Network, path: str | os.PathLike[str]) -> None:
     """Write a network, or a probed cut, to a `path` that ends in .onnx or .pt2.
 
     The file takes float32 images (n, channels, height, width) from 0 to 1, and gives scores (n, k).
-    `classes`, `temperature` and `preprocessing` go with it as JSON: in ONNX's metadata, or as the `.pt2`'s
-    extra files.
+    `classes`, `temperature`, `preprocessing` and an `example` in Python go with it as JSON: in ONNX's
+    metadata, or as the `.pt2`'s extra files.
     """
     path = Path(path)
     check_export_path(path)
@@ -47,17 +48,18 @@ def export(classifier: Network, path: str | os.PathLike[str]) -> None:
         "classes": json.dumps(list(classifier.classes)),
         "temperature": json.dumps(float(classifier.readout.temperature)),
         "preprocessing": json.dumps(preprocessing(classifier)),
+        "example": json.dumps(example(path, preprocessing(classifier))),
     }
     if (stem := classifier.stem.in_float32()) is not classifier.stem:
         classifier = copy_of(classifier, {id(classifier.stem): stem})
-    example = (torch.zeros(3, *classifier.image_shape),)
+    inputs = (torch.zeros(3, *classifier.image_shape),)
     noisy = logging.getLogger("torch.onnx")
     level = noisy.level
     noisy.setLevel(logging.ERROR)  # It lists the torchvision operators that it will not need.
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             batch = ({0: torch.export.Dim.DYNAMIC},)
-            program = torch.export.export(classifier, example, dynamic_shapes=batch, strict=False)
+            program = torch.export.export(classifier, inputs, dynamic_shapes=batch, strict=False)
             for module in program.graph_module.modules():
                 for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
                     node.meta.pop("stack_trace", None)  # It has the paths of the exporting machine.

@@ -1,7 +1,7 @@
 """A trained network: a stem, frozen blocks, a readout at each cut, and readouts fused over the cuts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, starmap
 from pathlib import Path
@@ -12,7 +12,10 @@ from torch import Tensor, nn
 
 from layerwise.base.copying import copy_of
 from layerwise.base.errors import UserError, unknown_name
+from layerwise.base.files import checksum
 from layerwise.base.progress import Progress, silent
+from layerwise.base.seeds import digest
+from layerwise.compute import int8
 from layerwise.compute.disk import Images
 from layerwise.compute.precision import Format
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
@@ -20,21 +23,36 @@ from layerwise.compute.stream import Step, Stream, regrouped
 from layerwise.data.dataset import Shape
 from layerwise.data.framing import Framing
 from layerwise.data.images import ImageOptions
+from layerwise.data.ledger import KEY, Changes
 from layerwise.data.levels import unit_range
 from layerwise.data.scale import Scale, unstored_divisor
-from layerwise.data.unseen import UNCHECKED, Unseen, unseen_images
+from layerwise.data.unseen import PARTLY_CHECKED, UNCHECKED, Unseen, unseen_images
+from layerwise.network.backbone import Backbone, Candidate
 from layerwise.network.block import BaseBlock, BlockSize
 from layerwise.network.block_recipe import BlockRecipe
 from layerwise.network.conv_block import Block
+from layerwise.network.kept_features import IN_MODEL_FOLDER, KeptFeatures, forget_features
 from layerwise.network.plan import Plan
 from layerwise.network.quick_block import quick_block
 from layerwise.network.quick_pass import QuickPass
 from layerwise.network.stem import Preprocess, Stem
-from layerwise.network.storage import SEEN, Architecture, model_files, write_model
+from layerwise.network.storage import LEDGER, PROGRAM, SEEN, Architecture, model_files, write_model
 from layerwise.network.views import view
 from layerwise.solving.readout import BaseReadout, Readout
 
 FUSED = "fused"
+# The key of a stem's readouts. Its cut's own name may have dots, which a module's may not.
+STEM_READOUT = "stem"
+STORED_AS_THEY_ARE = (
+    "views",
+    "mirror",
+    "scale",
+    "framing",
+    "seed",
+    "seen_is_whole",
+    "candidates",
+    "byte_ranges",
+)
 
 
 class Network(nn.Module):
@@ -45,9 +63,20 @@ class Network(nn.Module):
     were prepared. Older models have only `held_out`, the fingerprint of their whole test split.
     Features are averaged over `views` copies of each image, half of them flipped if `mirror` is set.
     `fitted_in` is the precision that each block ran in during the fit. The network itself runs in float32.
+    On a backbone, `candidates` are the readouts that validation chose among.
+
+    For `layerwise.update`, `ledger` lists its images with their labels, `feature_folders` may hold their
+    features, `byte_ranges` has each block's scales in int8, and `changes` is what the last update found.
     """
 
     seen: Tensor | None = None
+    seen_is_whole = True
+    ledger: Tensor | None = None
+    seed = 0
+    byte_ranges: Sequence[Sequence[float]] = ()
+    candidates: Sequence[Candidate] = ()
+    feature_folders: tuple[os.PathLike[str], ...] = ()
+    changes: Changes | None = None
     scale: Scale | None = None
     framing: Framing | None = None
 
@@ -78,13 +107,18 @@ class Network(nn.Module):
         return [getattr(self, name) for name in self.cut_names[bool(self.stem.cut_name) :]]
 
     @property
+    def readout_keys(self) -> list[str]:
+        """Each cut's key in `readouts` and `fusions`."""
+        return [STEM_READOUT if name == self.stem.cut_name else name for name in self.cut_names]
+
+    @property
     def is_fused(self) -> bool:
-        return self.cut_names[-1] in self.fusions
+        return self.readout_keys[-1] in self.fusions
 
     @property
     def readout(self) -> Readout:
         """The readout that gives the network's output."""
-        return cast(Readout, self.fusions[self.cut_names[-1]] if self.is_fused else self.cut_readouts[-1])
+        return cast(Readout, self.fusions[self.readout_keys[-1]] if self.is_fused else self.cut_readouts[-1])
 
     @property
     def cut_readouts(self) -> list[BaseReadout]:
@@ -120,10 +154,23 @@ class Network(nn.Module):
         return Stream(images, (unit_range,), len(images), device, team, batch=self.stem.batch_size)
 
     @torch.no_grad()
-    def scores(self, images: Images, resources: Resources = ONE_CPU_PROCESS) -> dict[str, Tensor]:
+    def scores(
+        self, images: Images, resources: Resources = ONE_CPU_PROCESS, progress: Progress = silent
+    ) -> dict[str, Tensor]:
         """Class scores (n, k) of any number of images at every cut, then the network's own under "fused"."""
-        placed = self if resources.device.type == "cpu" else copy_of(self).convolve_on(resources.device)
-        quick = QuickPass(placed.stem, list(map(quick_block, placed.blocks)), self.mirror)
+        quick = self.quick_pass(resources.device)
+        stream = replace(self.stream(images, resources), steps=(self._scaling(images),))
+
+        def features() -> Iterator[tuple[slice, Tensor]]:
+            for rows, batch in stream:
+                progress("scoring images", rows.start, len(images))
+                yield rows, quick.mean(batch, self.views)
+
+        with resources.full_precision():
+            return self.scores_of(features(), stream)
+
+    def scores_of(self, features: Iterable[tuple[slice, Tensor]], stream: Stream) -> dict[str, Tensor]:
+        """As `scores`, from this worker's batches of the `stream`, with all cuts' features side by side."""
         sizes = [size.features for size in self.sizes().values()]
 
         def at_cuts(rows: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -132,11 +179,38 @@ class Network(nn.Module):
             return rows, torch.stack([*own, self._output(cuts) if self.is_fused else own[-1]], 1)
 
         names = [*self.cut_names, FUSED]
-        stream = replace(self.stream(images, resources), steps=(self._scaling(images),))
-        features = ((rows, quick.mean(batch, self.views)) for rows, batch in stream)
-        with resources.full_precision():
-            scores = stream.collect(starmap(at_cuts, regrouped(features)), len(names), len(self.classes))
+        scores = stream.collect(starmap(at_cuts, regrouped(features)), len(names), len(self.classes))
         return dict(zip(names, scores.unbind(1), strict=True))
+
+    def quick_pass(self, device: torch.device, as_fitted: bool = False) -> QuickPass:
+        """Its stem and blocks on `device`, made ready for many images.
+
+        They run in float32 or, `as_fitted`, in the precision of the fit if that is possible here.
+        """
+        placed = self if device.type == "cpu" else copy_of(self).convolve_on(device)
+        blocks = map(quick_block, placed.blocks)
+        if (
+            as_fitted
+            and self.byte_ranges
+            and ("int8" not in self.fitted_in or (placed is self and int8.works()))
+        ):
+            blocks = map(quick_block, placed.blocks, self.fitted_in, self.byte_ranges)
+        return QuickPass(placed.stem, list(blocks), self.mirror)
+
+    def kept_features(self) -> KeptFeatures:
+        """The features in its `feature_folders` that this very stem and these blocks have given."""
+        frozen = [tensor for module in (self.stem, *self.blocks) for tensor in module.state_dict().values()]
+        steps = self.stem.program.steps if isinstance(self.stem, Backbone) else None
+        specs = [block.spec.model_dump() for block in self.blocks]
+        owner = digest(
+            checksum(frozen),
+            steps,
+            specs,
+            self.mirror,
+            self.image_shape,
+            [list(each) for each in self.byte_ranges],
+        )
+        return KeptFeatures(owner, sum(size.features for size in self.sizes().values()), self.feature_folders)
 
     def image_options(self, skip_unreadable: bool = False) -> ImageOptions:
         """How to decode pictures for it."""
@@ -155,7 +229,9 @@ class Network(nn.Module):
         if include_seen:
             seen = torch.empty(0, dtype=torch.int64)
         found = unseen_images(source, options, self.classes, seen, self.scale, self.held_out)
-        return replace(found, notes=found.notes + [UNCHECKED] * (seen is None and not found.left_out))
+        doubts = [UNCHECKED] * (seen is None and not found.left_out)
+        doubts += [PARTLY_CHECKED] * (not self.seen_is_whole and found.split.fingerprint != self.held_out)
+        return replace(found, notes=found.notes + doubts)
 
     def check_takes_files(self) -> list[str]:
         """Refuses if image files cannot be brought to its scale. Returns any doubts."""
@@ -195,8 +271,9 @@ class Network(nn.Module):
             delattr(small, name)
             del small.readouts[name]
         del small.cut_names[depth:]
+        small.candidates = ()
         for name in self.fusions:
-            if not fused or name not in small.cut_names:
+            if not fused or name not in small.readout_keys:
                 del small.fusions[name]
         return small
 
@@ -208,36 +285,51 @@ class Network(nn.Module):
 
     def files(self) -> dict[str, bytes | str]:
         """The content of the model's folder, by file name."""
-        if self.stem.cut_name:
+        backbone = self.stem if isinstance(self.stem, Backbone) else None
+        if self.stem.cut_name and not backbone:
             raise UserError(
-                "a model folder does not hold someone else's weights. Use `layerwise probe --out` to store"
-                " this cut, or `layerwise.export` to write it whole."
+                "a probed cut is no model folder. Use `layerwise probe --out` to store this cut,"
+                " `layerwise.export` to write it whole, or `layerwise.fit` with a `backbone`."
             )
-        inputs = [self.image_shape, *(size.output_shape for size in self.sizes().values())]
+        inputs = [self.image_shape] * (not backbone) + [size.output_shape for size in self.sizes().values()]
+        names = self.cut_names[bool(backbone) :]
         architecture = Architecture(
             image_shape=self.image_shape,
             classes=list(self.classes),
+            backbone=backbone.spec if backbone else None,
             blocks=[block.spec for block in self.blocks],
             filled=[block.filled for block in self.blocks],
             recipes={
                 name: BlockRecipe.of(copy_of(block).cpu(), shape)
-                for name, block, shape in zip(self.cut_names, self.blocks, inputs, strict=False)
+                for name, block, shape in zip(names, self.blocks, inputs, strict=False)
                 if type(block) is not Block
             },
             fused=self.is_fused,
-            views=self.views,
-            mirror=self.mirror,
             fitted_in=self.fitted_in[: len(self.blocks)],
             plan=self.plan,
             held_out=self.held_out,
-            scale=self.scale,
-            framing=self.framing,
+            **{name: getattr(self, name) for name in STORED_AS_THEY_ARE},
         )
-        return model_files(architecture, self.state_dict() | ({} if self.seen is None else {SEEN: self.seen}))
+        others = {SEEN: self.seen, LEDGER: self.ledger}
+        if backbone:
+            others[PROGRAM] = torch.frombuffer(bytearray(backbone.program.text()), dtype=torch.uint8)
+        return model_files(
+            architecture, self.state_dict() | {n: t for n, t in others.items() if t is not None}
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `layerwise.load` opens."""
         write_model(Path(folder), self.files())
+        self.save_features(Path(folder))
+
+    def save_features(self, folder: Path) -> None:
+        """Put the kept features of its images in its model `folder`, and take any others out."""
+        place = (folder / IN_MODEL_FOLDER).absolute()
+        if self.ledger is None or not self.feature_folders:
+            forget_features(place)
+        else:
+            self.kept_features().store(place, self.ledger[:, KEY])
+            self.feature_folders = (place, *self.feature_folders)
 
     def _scaling(self, images: Images) -> Step:
         """From the caller's images to those that the stem takes. An exported file leaves that to its user."""

@@ -24,6 +24,7 @@ from layerwise.network.conv_block import Block
 from layerwise.network.presets import (
     LINEAR_PRESETS,
     MANY_CLASSES,
+    ON_BACKBONE,
     PRESETS,
     WIDENING_FOR_MANY,
     Preset,
@@ -89,7 +90,8 @@ class Plan(Settings):
     whitening: PositiveFloat = 1.0
     channel_share: Annotated[float, Field(gt=0, le=1)] | None = None
 
-    readout: ReadoutKind = "rbf"
+    readout: ReadoutKind | Literal["auto"] = "rbf"
+    refit: bool = False
     nodes: Annotated[int, Field(ge=2)] | None = None
     gamma: Annotated[float, Field(ge=0.1, le=8)] = 2.0
     cut_directions: PositiveInt | None = None
@@ -131,6 +133,21 @@ class Plan(Settings):
         widens = self.readout == "rbf" and self.widening is None and k >= MANY_CLASSES
         return self.but(widening=WIDENING_FOR_MANY) if widens else self
 
+    def on_backbone(self) -> Self:
+        """This plan with what it leaves open suited to a pretrained stem. Only `widths` grows any blocks."""
+        if not self.widths and (self.rule, self.code) != ("obv", "obv"):
+            raise UserError(
+                "a backbone gets no blocks for --rule or --code to learn, unless you give --widths."
+            )
+        if not self.widths and max(self.views or 1, self.training_views or 1) > 1:
+            raise UserError("a backbone sees one view of each image. Leave out `views` and `training_views`.")
+        if self.precision not in (None, "auto", "float32"):
+            raise UserError("a backbone runs in float32. Leave out --precision.")
+        suited = dict(ON_BACKBONE)
+        if depth := len(self.widths or ()):
+            suited |= dict.fromkeys(("kernels", "strides", "pools"), (1,) * depth) | {"grids": (2,) * depth}
+        return self.but(**{name: value for name, value in suited.items() if getattr(self, name) is None})
+
     @property
     def chosen_precision(self) -> Precision:
         """Left alone, a linear fit keeps to float32, so that its numbers are those of any machine."""
@@ -139,7 +156,7 @@ class Plan(Settings):
     @property
     def chosen(self) -> Preset:
         """The preset with this plan's own values in place. Other widths also get the plainest layout."""
-        preset = (PRESETS if self.readout == "rbf" else LINEAR_PRESETS)[self.preset].widened(
+        preset = (LINEAR_PRESETS if self.readout == "linear" else PRESETS)[self.preset].widened(
             self.widening or 1
         )
         if self.widths:
@@ -186,3 +203,7 @@ class Plan(Settings):
         grid = self.chosen.grids[depth]
         _, height, across = spec.output_shape(shape)
         return spec.but(grid=(min(grid, height), min(grid, across)), floor=self.floor)
+
+
+# The defaults of a fit on a backbone. Its features are many and alike, so they take stronger penalties.
+BACKBONE_PLAN = Plan(readout="auto", penalties=(0.01, 0.1, 1.0, 10.0, 100.0))

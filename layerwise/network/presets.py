@@ -1,7 +1,7 @@
 """The starting values of a plan. Each kind of readout has its own, since they run out of room differently."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 PresetName = Literal["fast", "balanced", "best"]
 ReadoutKind = Literal["linear", "rbf"]
@@ -47,4 +47,16 @@ LINEAR_PRESETS: dict[PresetName, Preset] = {
     "fast": Preset((64, 64, 160, 192), (2, 2, 2, 1), (4, 4, 3, 2), 12_000, 200, 2, 1),
     "balanced": Preset((96, 112, 224, 256), (2, 2, 2, 1), (5, 4, 3, 2), 24_000, 320, 4, 2),
     "best": Preset((144, 208, 416, 608), (2, 2, 2, 1), (3, 3, 3, 2), 24_000, 400, 6, 4),
+}
+# On a pretrained stem, these take the place of the preset's values.
+ON_BACKBONE: dict[str, Any] = {
+    "views": 1,
+    "training_views": 1,
+    "mirror": False,
+    "precision": "float32",
+    "block_images": 4096,
+    "directions": 384,
+    "cut_directions": 1024,
+    "node_directions": 1024,
+    "solver_tolerance": 0.03,
 }

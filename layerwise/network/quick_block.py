@@ -3,6 +3,7 @@
 These stand in for a block while a network is fitted or scored. What is stored is always the block itself.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -43,6 +44,7 @@ class QuickBlock:
 
     format: Format = "float32"
     inlet = PLAIN
+    ranges: Sequence[float] = ()
 
     def __init__(self, block: BaseBlock) -> None:
         self.block = block
@@ -81,6 +83,19 @@ class FusedBlock(QuickBlock):
         """Mixes of the channels of `activity` (positions, channels), which is `pooled` in float32."""
         return product(activity, mixes)
 
+    def ranges_on(self, sample: Tensor) -> list[float]:
+        """On a `sample` of input: the ends of what it convolves, a peak response, and each mix's reach."""
+        peaks, reach = self.responses(taken := self.inlet(sample)).abs().amax((1, 2, 3)), torch.empty(0)
+        if self.inlet.mixes is not None:
+            reach = taken.abs().amax((0, 2, 3)).clamp_min(1e-12)
+            taken = taken / reach[:, None, None]
+        return [
+            float(taken.min()),
+            float(taken.max()),
+            float(peaks.quantile(UNCLIPPED_IMAGES)),
+            *reach.tolist(),
+        ]
+
     def run(self, taken: Tensor, onward: Inlet | None) -> tuple[Tensor, Tensor]:
         spec, step = self.block.spec, self.scale.step
         pooled = both_signs(self.responses(taken).permute(0, 2, 3, 1), spec.pool, self.scale.zero)
@@ -103,18 +118,18 @@ class FusedBlock(QuickBlock):
 
 
 class ByteBlock(FusedBlock):
-    """Convolves and pools bytes, whose scales are set on a `sample` of its input."""
+    """Convolves and pools bytes, whose scales follow from the `ranges` that `ranges_on` measures."""
 
-    def __init__(self, block: Block, sample: Tensor) -> None:
+    def __init__(self, block: Block, ranges: Sequence[float]) -> None:
         super().__init__(block)
-        self.format, mixes, kernels = "int8", self.inlet.mixes, self.kernels
-        peaks = super().responses(taken := self.inlet(sample)).abs().amax((1, 2, 3))
+        self.format, self.ranges, mixes, kernels = "int8", ranges, self.inlet.mixes, self.kernels
+        low, high, peak, *reaches = ranges
         if mixes is not None:  # Each mix then uses the whole range of a byte.
-            reach = taken.abs().amax((0, 2, 3)).clamp_min(1e-12)[:, None, None]
-            mixes, kernels, taken = mixes / reach[:, 0], kernels * reach, taken / reach
-        given = ByteScale.spanning(float(taken.min()), float(taken.max()))
+            reach = torch.tensor(reaches)[:, None, None]
+            mixes, kernels = mixes / reach[:, 0], kernels * reach
+        given = ByteScale.spanning(low, high)
         self.inlet = Inlet(mixes, given)
-        self.scale = ByteScale(float(peaks.quantile(UNCLIPPED_IMAGES)) / 127 or 1.0, 128)
+        self.scale = ByteScale(peak / 127 or 1.0, 128)
         self._convolve = ByteConvolution(kernels, block.bias, block.spec.stride, given, self.scale)
         self._mixers: dict[Tensor, ByteProduct] = {}
 
@@ -127,17 +142,25 @@ class ByteBlock(FusedBlock):
         return self._mixers[mixes](pooled)
 
 
-def quick_block(block: BaseBlock) -> QuickBlock:
-    """In float32. A subclass of the standard block may compute anything, so it is run as it is."""
-    return FusedBlock(block) if type(block) is Block else QuickBlock(block)
+def quick_block(
+    block: BaseBlock, number_format: Format = "float32", ranges: Sequence[float] = ()
+) -> QuickBlock:
+    """A subclass of the standard block may compute anything, so it is run as it is. int8 needs `ranges`."""
+    if type(block) is not Block:
+        return QuickBlock(block)
+    return (
+        ByteBlock(block, ranges)
+        if number_format == "int8"
+        else FusedBlock(block, number_format == "bfloat16")
+    )
 
 
 def lowered_block(block: BaseBlock, wanted: Format, sample: Tensor) -> QuickBlock:
     """In the `wanted` format, unless that is too coarse for a `sample` of the block's input."""
     exact = quick_block(block)
-    if wanted == "float32" or type(block) is not Block:
+    if wanted == "float32" or not isinstance(exact, FusedBlock):
         return exact
-    lowered = ByteBlock(block, sample) if wanted == "int8" else FusedBlock(block, bfloat16=True)
+    lowered = quick_block(block, wanted, exact.ranges_on(sample) if wanted == "int8" else ())
     expected, found = exact.features(sample), lowered.features(sample)
     error, spread = (found - expected).norm(), (expected - expected.mean(0)).norm()
     return lowered if error <= TOLERATED_ERROR * spread else exact

@@ -31,6 +31,10 @@ class QuickPass:
         """What `Network.features` gives, side by side."""
         return self.summed(images, range(views)).div_(views)
 
+    def way(self, views: int) -> int:
+        """A number for how `mean` gets its features: the views, with a minus sign in a lower precision."""
+        return views if all(block.format == "float32" for block in self.blocks) else -views
+
     def _through_blocks(self, maps: Tensor) -> list[Tensor]:
         taken, cuts = self.blocks[0].inlet(maps), []
         for block, following in zip(self.blocks, [*self.blocks[1:], None], strict=True):

@@ -4,9 +4,9 @@ import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, PositiveInt
+from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, model_validator
 from torch import Tensor
 
 from layerwise.base.errors import UserError
@@ -14,35 +14,47 @@ from layerwise.base.files import damaged, pack_tensors, read_document, read_tens
 from layerwise.compute.precision import Format
 from layerwise.data.framing import Framing
 from layerwise.data.scale import Scale
+from layerwise.network.backbone import BackboneSpec, Candidate
 from layerwise.network.block import BlockSpec
 from layerwise.network.block_recipe import BlockRecipe
 from layerwise.network.plan import Plan, Views
 
 MANIFEST = "model.json"
 WEIGHTS = r"^weights-[0-9a-f]{16}\.safetensors$"
-# The one stored tensor that is not in the `state_dict`.
-SEEN = "seen"
+# The stored tensors that are not in the `state_dict`.
+SEEN, LEDGER, PROGRAM = "seen", "ledger", "program"
 
 
 class Architecture(BaseModel):
     """All that a network is, but for its tensors. `recipes` has the blocks that are not standard ones."""
 
-    format_version: int = 3
+    format_version: int = 4
     image_shape: tuple[PositiveInt, PositiveInt, PositiveInt]
     classes: list[str]
-    blocks: Annotated[list[BlockSpec], Field(min_length=1)]
+    backbone: BackboneSpec | None = None
+    candidates: list[Candidate] = []
+    blocks: list[BlockSpec]
     filled: list[int]
     recipes: dict[str, BlockRecipe] = {}
     fused: bool
     views: Views
     mirror: bool
     fitted_in: list[Format] = []
+    byte_ranges: list[list[float]] = []
     plan: Annotated[
         Plan, BeforeValidator(lambda given: Plan.stored(given) if isinstance(given, dict) else given)
     ]
     held_out: str
     scale: Scale | None = None
     framing: Framing | None = None
+    seed: int = 0
+    seen_is_whole: bool = True
+
+    @model_validator(mode="after")
+    def _has_a_cut(self) -> Self:
+        if not (self.blocks or self.backbone):
+            raise ValueError("it has no blocks")
+        return self
 
 
 class Manifest(Architecture):
@@ -65,11 +77,14 @@ def write_model(folder: Path, files: Mapping[str, bytes | str]) -> None:
             path.unlink()
 
 
-def read_model(folder: Path) -> tuple[Manifest, dict[str, Tensor]]:
-    path = folder / MANIFEST
-    if not path.is_file():
+def check_model_folder(folder: Path) -> None:
+    if not (folder / MANIFEST).is_file():
         raise UserError(f"{folder} has no {MANIFEST}. Give a folder written by `layerwise fit --out`.")
-    manifest = read_document(path, Manifest)
+
+
+def read_model(folder: Path) -> tuple[Manifest, dict[str, Tensor]]:
+    check_model_folder(folder)
+    manifest = read_document(path := folder / MANIFEST, Manifest)
     weights = path.with_name(manifest.weights)
     if not weights.is_file():
         raise damaged(weights, "it is missing")

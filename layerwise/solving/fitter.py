@@ -13,7 +13,7 @@ from torch import Tensor
 
 from layerwise.compute.team import ALONE, Team
 from layerwise.solving.moments import Moments, Rows
-from layerwise.solving.readout import Readout
+from layerwise.solving.readout import BaseReadout, Readout
 from layerwise.solving.ridge import solve, solve_leading
 from layerwise.solving.selection import ClassWeight, Scorer, choose
 
@@ -28,12 +28,25 @@ class Part:
 
 @dataclass(frozen=True)
 class Validation:
-    """Held-out `features` (n, d), with all the gathered columns, and `labels` (n), to choose a readout by."""
+    """Held-out `features` (n, d), with all the gathered columns, and `labels` (n), to choose a readout by.
+
+    Once they have joined the training samples they can choose nothing, and the readout `chosen` before does.
+    """
 
     features: Tensor
     labels: Tensor
     class_weight: ClassWeight = "none"
     part: Part = Part()
+    chosen: BaseReadout | None = None
+
+    def pick(self, candidates: Sequence[Scorer]) -> Scorer:
+        if self.chosen is None:
+            return choose(candidates, self.features[:, self.part.features], self.labels, self.class_weight)
+        penalty = self.chosen.penalty
+        same = min(candidates, key=lambda candidate: float((candidate.penalty - penalty).abs()))
+        same.temperature.copy_(self.chosen.temperature)
+        same.validation_accuracy.copy_(self.chosen.validation_accuracy)
+        return same
 
 
 class Fitter(ABC, Generic[Scorer]):
@@ -50,10 +63,7 @@ class Fitter(ABC, Generic[Scorer]):
     def choose(self, *validations: Validation) -> list[Scorer]:
         """For each validation, the most accurate candidate, calibrated on it too."""
         solved = self.solve([validation.part for validation in validations])
-        return [
-            choose(candidates, each.features[:, each.part.features], each.labels, each.class_weight)
-            for candidates, each in zip(solved, validations, strict=True)
-        ]
+        return [each.pick(candidates) for candidates, each in zip(solved, validations, strict=True)]
 
     def readout(self) -> Scorer:
         """The readout of a fitter that has only one candidate, and so needs no validation."""

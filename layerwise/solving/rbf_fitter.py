@@ -23,7 +23,7 @@ from layerwise.solving.node_systems import FewerNodesThanSamples, NodeOnEverySam
 from layerwise.solving.products import product
 from layerwise.solving.rbf_readout import RbfReadout
 from layerwise.solving.readout import Readout
-from layerwise.solving.selection import choose, one_hot, sample_weights
+from layerwise.solving.selection import one_hot, sample_weights
 
 NODE_PENALTIES = (0.05, 0.5, 5.0, 50.0)
 # Directions are evened out down to this share of the total variance. Weaker ones stay weak.
@@ -92,14 +92,15 @@ class RbfFitter(Fitter[RbfReadout]):
         """As `choose`, where the linear readout of the same part is known already."""
         problem, penalties = self._problem(validation.part, linear), self.penalties
         features = validation.features[:, validation.part.features]
-        if not problem.is_direct:
+        if isinstance(validation.chosen, RbfReadout):
+            penalties = [float(validation.chosen.node_penalty)]
+        elif not problem.is_direct:
             errors = {penalty: _pilot_error(problem, penalty, features, validation) for penalty in penalties}
             best = min(
                 penalty for penalty in penalties if errors[penalty] <= PILOT_MARGIN * min(errors.values())
             )
             penalties = [self.resources.team.broadcast(best)]
-        candidates = [self._solved(problem, penalty) for penalty in penalties]
-        return choose(candidates, features, validation.labels, validation.class_weight)
+        return validation.pick([self._solved(problem, penalty) for penalty in penalties])
 
     def _problem(self, part: Part, linear: Readout) -> "_Problem":
         moments, team = self.linear.moments.select(part.features), self.resources.team

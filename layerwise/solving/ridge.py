@@ -83,7 +83,7 @@ def leave_one_out(rows: Rows, penalties: Sequence[float], min_variance: float | 
     return torch.stack(errors)
 
 
-def left_out_outputs(moments: Moments, rows: Rows, penalty: float, min_variance: float = 0) -> Tensor:
+def left_out_outputs(moments: Moments, rows: Rows, penalty: float, min_variance: float | None = 0) -> Tensor:
     """(n, k): for each of `rows`, which are among the samples of `moments`, the output of a fit without it.
 
     The standardisation and the absolute penalty stay those of all the samples, as in `leave_one_out`.

@@ -1,6 +1,5 @@
 """Finished work on disk, so that a stopped fit resumes."""
 
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from layerwise.base.errors import UserError
-from layerwise.base.files import damaged, pack_tensors, read_tensors, write_atomically
+from layerwise.base.files import checksum, damaged, pack_tensors, read_tensors, write_atomically
 from layerwise.compute.team import Team
 from layerwise.data.dataset import Shape
 from layerwise.network.block import BaseBlock, BlockSpec
@@ -80,10 +79,7 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
 
 
 def _checksum(tensors: dict[str, Tensor]) -> int:
-    total = 0
-    for _, tensor in sorted(tensors.items()):
-        total = zlib.crc32(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data, total)
-    return total
+    return checksum(tensor for _, tensor in sorted(tensors.items()))
 
 
 def _packed(block: BaseBlock, shape: Shape) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 
+from layerwise.base.errors import UserError
 from layerwise.compute.disk import BATCH_BYTES
 from layerwise.compute.precision import Format, number_format
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
@@ -31,6 +32,8 @@ FEWEST_NODES, MOST_CHOSEN_NODES = 1024, 24_576
 
 def check_plan(plan: Plan, data: Dataset, resources: Resources = ONE_CPU_PROCESS) -> int:
     """Check the plan's rule, options, code, precision and memory. Returns the bytes left for a cache."""
+    if plan.readout == "auto":
+        raise UserError("only a fit on a backbone chooses its kind of readout. Give --readout linear or rbf.")
     plan = plan.for_classes(len(data.classes))
     rule_options(plan)
     code_book(plan.code, len(data.classes), plan.m)
@@ -72,10 +75,15 @@ def direction_images(plan: Plan, data: Dataset) -> int:
     return min(len(data.train), CHUNK * math.ceil(IMAGES_A_DIRECTION * plan.chosen.cut_directions / CHUNK))
 
 
-def node_budget(plan: Plan, data: Dataset, resources: Resources) -> tuple[int, int]:
-    """How many nodes an RBF readout gets, and the bytes left over for making its solve quicker."""
+def node_budget(
+    plan: Plan, data: Dataset, resources: Resources, sizes: list[int] | None = None
+) -> tuple[int, int]:
+    """How many nodes an RBF readout gets, and the bytes left over for making its solve quicker.
+
+    `sizes` counts each cut's features, by default those of the plan's own blocks.
+    """
     n, k = len(data.train), len(data.classes)
-    sizes = [size.features for _, size in plan.layout(data.shape, find_rule(plan.rule).block)]
+    sizes = sizes or [size.features for _, size in plan.layout(data.shape, find_rule(plan.rule).block)]
     directions = min(plan.chosen.node_directions, _reduced_size(plan, data, sizes))
     held = data.bytes_in_memory + _held_for_rbf(plan, data, sizes)
 
@@ -104,14 +112,11 @@ def block_images(plan: Plan, data: Dataset) -> int:
 def memory_needed(plan: Plan, data: Dataset, team: Team) -> int:
     """Bytes at the peak, with nothing cached. Past d images, it does not grow with their number."""
     layout, n, k = plan.layout(data.shape, find_rule(plan.rule).block), len(data.train), len(data.classes)
-    d, patch = sum(size.features for _, size in layout), max(spec.patch_size for spec, _ in layout)
+    sizes, patch = [size.features for _, size in layout], max(spec.patch_size for spec, _ in layout)
     whitening = 28 * patch**2 + 12 * patch * CHUNK
-    if plan.readout == "rbf":
-        solving = _reducing_bytes(plan, data, [size.features for _, size in layout])
-    else:
-        rows = min(n, d) if team.size == 1 else d
-        solving = 12 * d * rows + 4 * d * (4 * min(n, CHUNK) + len(data.validation))
-        solving += 8 * d * k * len(layout) * (len(plan.penalties) + 2)
+    solving = (
+        _reducing_bytes(plan, data, sizes) if plan.readout == "rbf" else linear_bytes(plan, data, sizes, team)
+    )
     inputs = zip(
         (spec for spec, _ in layout), (data.shape, *(size.output_shape for _, size in layout)), strict=False
     )
@@ -122,6 +127,25 @@ def memory_needed(plan: Plan, data: Dataset, team: Team) -> int:
         + _batch_bytes(plan, data)
         + max(solving, whitening, scaling * (plan.chosen_precision != "float32"))
     )
+
+
+def check_readouts(plan: Plan, data: Dataset, sizes: list[int], held: int, resources: Resources) -> int:
+    """For a network that is there already, with cuts of these `sizes`. Returns the bytes left over."""
+    if plan.readout != "linear":
+        node_budget(plan, data, resources, sizes)
+    is_rbf = plan.readout == "rbf"
+    solving = (
+        _reducing_bytes(plan, data, sizes) if is_rbf else linear_bytes(plan, data, sizes, resources.team)
+    )
+    job, remedy = f"a readout of {sum(sizes):,} features", "Allow more memory, or fit with an earlier --cut."
+    return resources.spare_after(data.bytes_in_memory + held + solving, job, remedy)
+
+
+def linear_bytes(plan: Plan, data: Dataset, sizes: list[int], team: Team) -> int:
+    n, d, k = len(data.train), sum(sizes), len(data.classes)
+    rows = min(n, d) if team.size == 1 else d
+    products = 12 * d * rows + 4 * d * (4 * min(n, CHUNK) + len(data.validation))
+    return products + 8 * d * k * len(sizes) * (len(plan.penalties) + 2)
 
 
 def _batch_bytes(plan: Plan, data: Dataset) -> int:

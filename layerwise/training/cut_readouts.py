@@ -1,7 +1,8 @@
 """A network's linear readouts: solved on training images, and chosen on validation images."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, repeat
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -22,15 +23,18 @@ from layerwise.training.targets import ClassTargets
 
 def add_linear_readouts(features: Features) -> None:
     """Every cut's readout and every fused one, from one pass over all the training images."""
-    network, data = features.network, features.data
-    plan, n = network.plan, len(data.train)
+    fitter = gathered(features)
+    held_out = features.collected(features.data.validation, features.network.views)
+    install(features.network, fitter.choose(*validations(features, held_out, features.sizes)))
+
+
+def gathered(features: Features) -> RidgeFitter:
+    data, plan, n = features.data, features.network.plan, len(features.data.train)
     fitter = RidgeFitter(plan.penalties, Moments(expected=n), features.resources.team)
-    ClassTargets(data.train.labels, len(data.classes), plan.class_weight).gather(
-        fitter, features.of_training(0, n)
-    )
+    targets = ClassTargets(data.train.labels, len(data.classes), plan.class_weight)
+    targets.gather(fitter, features.of_training(0, n))
     features.known.clear()
-    held_out = features.collected(data.validation, network.views)
-    install(network, fitter.choose(*validations(features, held_out, features.sizes)))
+    return fitter
 
 
 def cut_spans(depth: int) -> list[slice]:
@@ -42,14 +46,25 @@ def validations(features: Features, held_out: Tensor, sizes: Sequence[int]) -> l
     """One for each of the `cut_spans`, where `held_out` has cuts of these `sizes` side by side."""
     edges, labels = [0, *accumulate(sizes)], features.data.validation.labels
     columns = (slice(edges[span.start], edges[span.stop]) for span in cut_spans(len(sizes)))
-    return [Validation(held_out, labels, features.network.plan.class_weight, Part(each)) for each in columns]
+    network = features.network
+    chosen = installed(network) if features.is_refit else repeat(None)
+    return [
+        Validation(held_out, labels, network.plan.class_weight, Part(each), earlier)
+        for each, earlier in zip(columns, chosen, strict=False)
+    ]
 
 
 def install(network: Network, readouts: Sequence[Readout]) -> None:
     """Give the network these readouts, one for each of the `cut_spans`."""
-    names = network.cut_names
-    network.readouts.update(dict(zip(names, readouts, strict=False)))
-    network.fusions.update(dict(zip(names[1:], readouts[len(names) :], strict=True)))
+    keys = network.readout_keys
+    network.readouts.update(dict(zip(keys, readouts, strict=False)))
+    network.fusions.update(dict(zip(keys[1:], readouts[len(keys) :], strict=True)))
+
+
+def installed(network: Network) -> list[Readout]:
+    """Its readouts, one for each of the `cut_spans`."""
+    fused = (network.fusions[key] for key in network.readout_keys[1:])
+    return cast(list[Readout], [*network.cut_readouts, *fused])
 
 
 @torch.no_grad()

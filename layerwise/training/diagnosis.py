@@ -8,6 +8,7 @@ from layerwise.data.dataset import Dataset
 from layerwise.network.network import FUSED, Network
 from layerwise.solving.metrics import Score
 from layerwise.solving.rbf_readout import RbfReadout
+from layerwise.training.recall import Recall
 
 # An error or a gap below this is not worth acting on.
 TOLERATED = 0.02
@@ -42,7 +43,7 @@ class Diagnosis:
 def diagnose(network: Network, data: Dataset, resources: Resources = ONE_CPU_PROCESS) -> Diagnosis:
     """Compare the network's error on some of `data.train` with its error on the validation images."""
     some = data.train[:TRAINING_IMAGES]
-    training = 1 - Score.of(network.scores(some.images, resources)[FUSED], some.labels).accuracy
+    training = 1 - Score.of(Recall.of(network, resources).scores(some)[FUSED], some.labels).accuracy
     return diagnose_errors(training, 1 - float(network.readout.validation_accuracy), network)
 
 
@@ -54,13 +55,17 @@ def diagnose_errors(training: float, validation: float, network: Network) -> Dia
     if training > TOLERATED and training >= validation / 3:
         if penalty >= STRONG_PENALTY and penalty == min(offered):
             setting, advice = "penalties", f"First offer smaller `penalties` than {penalty:g}."
+        elif network.stem.cut_name:
+            setting, advice = "backbone", "First try a later --cut, or a larger --backbone."
         elif all(block.spec.grid == (1, 1) for block in network.blocks):
             setting, advice = "grids", "First raise `grids`, so that the readout sees where features are."
         else:
             setting, advice = "widths", "First add kernels (--widths)."
         return Diagnosis("underfit", training, validation, setting, advice)
     if validation - training > TOLERATED:
-        if isinstance(network.readout, RbfReadout):
+        if network.stem.cut_name:
+            setting, advice = "train_size", "That gap is usual on a backbone. First add training images."
+        elif isinstance(network.readout, RbfReadout):
             setting, advice = "train_size", RBF_ADVICE
         elif penalty < STRONG_PENALTY and penalty == max(offered):
             setting, advice = "penalties", f"First offer larger `penalties` than {penalty:g}."

@@ -9,9 +9,15 @@ from layerwise.training.teacher import Teacher
 
 
 @torch.no_grad()
-def grow(network: Network, teacher: Teacher, activations: Activations, targets: ClassTargets) -> Activations:
+def grow(
+    network: Network,
+    teacher: Teacher,
+    activations: Activations,
+    targets: ClassTargets,
+    residual: torch.Tensor | None = None,
+) -> Activations:
     """Append one frozen block at a time, each aimed at what the one before still gets wrong."""
-    residual = targets.centred()
+    residual = targets.centred() if residual is None else residual
     for depth in range(teacher.depth):
         block = teacher.learn_block(depth, activations.maps, residual)
         network.append(block)

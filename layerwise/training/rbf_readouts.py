@@ -1,6 +1,7 @@
 """An RBF readout for the whole network and linear ones at its cuts, from features in reduced directions."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -19,10 +20,10 @@ from layerwise.training.cut_readouts import cut_spans, install, validations
 from layerwise.training.features import Features
 
 
-def add_rbf_readouts(features: Features, seed: int, number_format: Format, stored: Checkpoints) -> None:
+def add_rbf_readouts(features: Features, number_format: Format, stored: Checkpoints) -> None:
     network, data, resources = features.network, features.data, features.resources
-    plan, labels = network.plan, data.train.labels
-    nodes, room = resources.team.broadcast(node_budget(plan, data, resources))
+    plan, labels, seed = network.plan, data.train.labels, network.seed
+    nodes, room = resources.team.broadcast(node_budget(plan, data, resources, features.sizes))
     linear = RidgeFitter(plan.penalties, Moments(expected=len(labels)), min_variance=None)
     fitter = RbfFitter(
         linear,
@@ -46,10 +47,12 @@ def add_rbf_readouts(features: Features, seed: int, number_format: Format, store
     features.progress("linear readouts", 0, 1)
     each = validations(features, held_out, [len(cut.axes) for cut in cuts])
     readouts = linear.choose(*each)
-    whole = fitter.beside(readouts[-1], each[-1])
+    whole = fitter.beside(
+        readouts[-1], replace(each[-1], chosen=network.readout if features.is_refit else None)
+    )
     spans = cut_spans(len(cuts))
     install(network, [absorb_directions(r, cuts[span]) for r, span in zip(readouts, spans, strict=True)])
-    network.fusions[network.cut_names[-1]] = absorb_directions(whole, cuts)
+    network.fusions[network.readout_keys[-1]] = absorb_directions(whole, cuts)
     stored.discard("directions", "reduced", "solve")
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from layerwise.base.copying import copy_of
 from layerwise.base.errors import UserError
 from layerwise.network.block import BlockSize
-from layerwise.network.network import Network
+from layerwise.network.network import STEM_READOUT, Network
 from layerwise.network.plan import Plan
 from layerwise.network.stem import Stem
 from layerwise.solving.readout import BaseReadout
@@ -22,9 +22,6 @@ from probes.cuts.hooks import tap
 from probes.cuts.pooling import Pool
 from probes.cuts.subject import Subject
 from probes.models.prepare import Prepare
-
-# A cut's own name may have dots, which a module's may not.
-STEM_READOUT = "stem"
 
 
 class PretrainedStem(Stem):

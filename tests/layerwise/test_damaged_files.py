@@ -5,6 +5,7 @@ import random
 import resource
 import struct
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -76,7 +77,7 @@ def refusals(folder, source_path, is_model):
     resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
     source, refused = random.Random(0), 0
     for _ in range(ROUNDS):
-        path = source.choice(sorted(folder.iterdir()))
+        path = source.choice(sorted(filter(Path.is_file, folder.iterdir())))
         sound = path.read_bytes()
         path.write_bytes(damage(sound, source))
         try:

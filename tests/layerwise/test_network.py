@@ -1,11 +1,16 @@
+import copy
 import json
+from pathlib import Path
 
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 
 import layerwise
 from layerwise import UserError
+from layerwise.data.framing import Framing
+from layerwise.data.images import decode_pictures
 
 
 def test_uint8_and_unit_floats_give_the_same_scores(network, garments):
@@ -57,7 +62,7 @@ def test_a_newer_format_names_both_versions(network, tmp_path):
     network.save(tmp_path)
     manifest = json.loads((tmp_path / "model.json").read_text())
     (tmp_path / "model.json").write_text(json.dumps(manifest | {"format_version": 99}))
-    with pytest.raises(UserError, match=r"version 99.*version 3"):
+    with pytest.raises(UserError, match=r"version 99.*version 4"):
         layerwise.load(tmp_path)
 
 
@@ -86,3 +91,16 @@ def test_an_export_takes_any_batch_size_and_names_its_classes(network, garments,
     for n in (1, 2, 37):
         images = garments.test.images[:n] / 255
         torch.testing.assert_close(run(images), network(images), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("framing", [None, Framing(resize=(30, 31), crop=(28, 28), round_margin=True)])
+def test_the_lines_in_an_export_give_the_input_that_predict_gives(network, framing, capsys):
+    network = copy.deepcopy(network)
+    network.framing, attached = framing, {"example": ""}
+    layerwise.export(network, "it's.pt2")
+    torch.export.load("it's.pt2", extra_files=attached)
+    Image.effect_mandelbrot((500, 700), (-2, -1, 1, 1), 30).save("photo.jpg")
+    exec(json.loads(attached["example"]), names := {})
+    images = decode_pictures([Path("photo.jpg")], network.image_options()).images
+    torch.testing.assert_close(torch.from_numpy(names["x"]), images / 255)
+    assert capsys.readouterr().out.strip() == network.classes[network(images).argmax()]

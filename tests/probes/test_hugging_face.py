@@ -14,6 +14,7 @@ import layerwise
 import probes
 from layerwise import UserError, load_data
 from layerwise.base.seeds import seeded
+from probes.cuts.hooks import tap
 from probes.models.declared import declared_recipe, first_release_recipe
 from probes.models.recipe import Recipe
 
@@ -97,6 +98,16 @@ def test_the_input_is_that_of_the_model_s_own_processor(family, colours):
     torch.testing.assert_close(subject.prepare(colours), expected, atol=1e-4, rtol=0)
     assert not subject.notes and not subject.prepare.recipe.by_processor
     assert not any(cut.choices for cut in subject.pick())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_can_be_stored_as_a_backbone(family, photos):
+    stem, data = probes.backbone(spec := saved(family), photos)
+    subject = probes.Subject.of(probes.load_model(spec).model, data.train.images, framing=data.framing)
+    cut, images = subject.cut(stem.spec.cut), data.train.images[:5]
+    with torch.no_grad():
+        expected = tap(subject.model, subject.prepare(images), {cut.site: cut.layout.maps})[cut.site]
+    torch.testing.assert_close(stem.maps(stem(images)), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_each_photo_is_cropped_as_the_processor_crops_it_in_python_and_by_the_command(command, photos):
