@@ -45,7 +45,23 @@ Cut = Annotated[str | None, Option(metavar="NAME", help="Stop at this cut, and u
 Model = Annotated[
     str | None, Option(help="For a `probe` folder whose model is Python code: that MODEL again.")
 ]
+Refit = Annotated[
+    bool | None,
+    Option("--refit/--no-refit", help="Once validation images have chosen, solve again with them included."),
+]
+KeepFeatures = Annotated[
+    bool | None,
+    Option(
+        "--keep-features/--no-keep-features",
+        help="Store the images' features, for a quick `update`. [default: on a backbone, or up to 512 MiB]",
+    ),
+]
+ChannelAxis = Annotated[
+    str | None, Option(metavar="first|last", help="Of a cut whose axes cannot be told apart.")
+]
 SWITCHES = (
+    "--refit",
+    "--keep-features",
     "--overwrite",
     "--json",
     "--skip-unreadable",
@@ -155,7 +171,8 @@ def fit(
     preset: Annotated[str | None, Option(metavar="fast|balanced|best", help="[default: fast]")] = None,
     widths: Annotated[str | None, Option(metavar="48,96,192", help="Each block's filters.")] = None,
     readout: Annotated[
-        str | None, Option(metavar="linear|rbf", help="The fused readout. [default: rbf]")
+        str | None,
+        Option(metavar="linear|rbf", help="The fused readout. [default: rbf; on a backbone, the better]"),
     ] = None,
     nodes: Annotated[int | None, Option(help="RBF nodes. [default: one an image, as memory allows]")] = None,
     precision: Annotated[
@@ -174,8 +191,17 @@ def fit(
     device: Device = "cpu",
     memory: Memory = None,
     json: Json = False,
+    backbone: Annotated[
+        str | None, Option(metavar="MODEL", help="A pretrained network to build on, named as for `probe`.")
+    ] = None,
+    cut: Annotated[
+        str | None, Option(metavar="NAME", help="Where the backbone ends. [default: its last cut]")
+    ] = None,
+    channel_axis: ChannelAxis = None,
+    refit: Refit = None,
+    keep_features: KeepFeatures = None,
 ) -> None:
-    """Train a network block by block, and save it."""
+    """Train a network block by block, or on a pretrained one, and save it."""
     from studies.commands import fit
     from studies.commands.options import Machine, Output, Source, whole_numbers
 
@@ -190,9 +216,32 @@ def fit(
         output,
         Machine(device, memory),
         config,
-        {**flags, "nodes": nodes, "widths": whole_numbers(widths, "--widths")},
+        {**flags, "nodes": nodes, "widths": whole_numbers(widths, "--widths"), "refit": refit},
         seed,
         plugins or [],
+        fit.Pretrained(backbone, cut, channel_axis),
+        keep_features,
+    )
+
+
+@app.command()
+def update(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder from `fit`. It is changed in place.")],
+    data: Annotated[str, Option(metavar="D", help="All the images that it should now know, old and new.")],
+    refit: Refit = None,
+    keep_features: KeepFeatures = None,
+    skip_unreadable: Skip = False,
+    plugins: Plugins = None,
+    device: Device = "cpu",
+    memory: Memory = None,
+    json: Json = False,
+) -> None:
+    """Bring a saved model up to date with added, removed and relabelled images and classes."""
+    from studies.commands import update
+    from studies.commands.options import Machine
+
+    update.run(
+        folder, data, skip_unreadable, refit, keep_features, Machine(device, memory), plugins or [], json
     )
 
 
@@ -208,12 +257,24 @@ def evaluate(
     include_seen: Annotated[
         bool, Option("--include-seen", help="Also score the images that it learned or chose from.")
     ] = False,
+    out: Annotated[
+        Path | None, Option(help="Write a page of its mistakes, and of doubtful labels, here.")
+    ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Score a saved model on a data set's test images, leaving out any that it has seen."""
     from studies.commands import evaluate
     from studies.commands.saved import SavedModel
 
-    evaluate.run(SavedModel(folder, cut, model, plugins or []), data, skip_unreadable, json, include_seen)
+    evaluate.run(
+        SavedModel(folder, cut, model, plugins or []),
+        data,
+        skip_unreadable,
+        json,
+        include_seen,
+        out,
+        overwrite,
+    )
 
 
 @app.command()
@@ -299,9 +360,7 @@ def probe(
         bool, Option("--bfloat16", help="Run the model in bfloat16: faster where the processor has it.")
     ] = False,
     plugins: Plugins = None,
-    channel_axis: Annotated[
-        str | None, Option(metavar="first|last", help="Of a cut whose axes cannot be told apart.")
-    ] = None,
+    channel_axis: ChannelAxis = None,
 ) -> None:
     """Find where a network can be cut, and what that saves and costs."""
     from studies.commands import probe

@@ -11,7 +11,7 @@ from layerwise.data.images import decode_pictures
 from layerwise.data.listing import Listing
 from layerwise.network.network import FUSED
 from studies.commands.saved import SavedModel
-from studies.commands.terminal import say
+from studies.commands.terminal import progress_bar, say, signpost
 from studies.report.sheets import csv_text
 
 FILES_AT_ONCE = 256
@@ -24,28 +24,36 @@ def run(saved: SavedModel, paths: Sequence[Path], reject_below: float, skip_unre
         say(note)
     options, classes = model.image_options(skip_unreadable), list(map(inert, model.classes))
     rows: list[Sequence[str]] = []
-    for start in range(0, len(files), FILES_AT_ONCE):
-        some = files[start : start + FILES_AT_ONCE]
-        decoded = decode_pictures(some, options)
-        for note in (*decoded.notes, *(f"Warning: skipped. {fault}" for fault in decoded.faults.values())):
-            say(note)
-        if read := [file for index, file in enumerate(some) if index not in decoded.faults]:
-            with redirect_stdout(sys.stderr):  # A user's model may print.
-                confidences, labels = model.readout.probabilities(model.scores(decoded.images)[FUSED]).max(1)
-            for file, confidence, label in zip(read, confidences.tolist(), labels.tolist(), strict=True):
-                rows.append(
-                    [
-                        inert(str(file)),
-                        classes[label] if confidence >= reject_below else "",
-                        f"{confidence:.4f}",
-                    ]
-                )
+    with progress_bar() as progress:
+        for start in range(0, len(files), FILES_AT_ONCE):
+            progress("labelling images", start, len(files))
+            some = files[start : start + FILES_AT_ONCE]
+            decoded = decode_pictures(some, options)
+            for note in (
+                *decoded.notes,
+                *(f"Warning: skipped. {fault}" for fault in decoded.faults.values()),
+            ):
+                say(note)
+            if read := [file for index, file in enumerate(some) if index not in decoded.faults]:
+                with redirect_stdout(sys.stderr):  # A user's model may print.
+                    confidences, labels = model.readout.probabilities(
+                        model.scores(decoded.images)[FUSED]
+                    ).max(1)
+                for file, confidence, label in zip(read, confidences.tolist(), labels.tolist(), strict=True):
+                    rows.append(
+                        [
+                            inert(str(file)),
+                            classes[label] if confidence >= reject_below else "",
+                            f"{confidence:.4f}",
+                        ]
+                    )
     # As bytes, so that the output is UTF-8 on any system.
     sys.stdout.buffer.write(csv_text([("path", "label", "confidence"), *rows]).encode())
     if len(rows) < len(files):
         say(f"Skipped {len(files) - len(rows):,} of {len(files):,} images.")
     if reject_below:
         say(f"Rejected {sum(not row[1] for row in rows):,} of {len(rows):,} images as doubtful.")
+    signpost("use it without Layerwise", "export", *saved.words, "--out", "model.onnx")
 
 
 def _files(path: Path) -> list[Path]:

@@ -27,6 +27,7 @@ from studies.commands.terminal import (
     public,
     say,
     show,
+    signpost,
     table,
 )
 from studies.report.figures import draw
@@ -71,6 +72,7 @@ def list_cuts(request: Request, source: Source, as_json: bool, plugins: Sequence
         show(table(["cut", "shape", "parameters", "FLOPs"], rows))
         if not request.all_cuts:
             say(f"--all shows all {len(subject.cuts) - 1} places where this model can be cut.")
+        signpost("measure them", "probe", request.models[0], "--data", source.data)
         printed["cuts"] = [
             {key: getattr(c, key) for key in ("name", "shape", "parameters", "flops")} for c in cuts
         ]
@@ -149,6 +151,8 @@ def run(
                 workplace.group.trial(outcome, settings)
             workplace.group.report(results, [name for name in written if name != FEATURES], draw)
             printed.update(_summarise(request, results, path))
+            on_cut = "--backbone", request.models[0], "--cut", printed["recommended"]
+            signpost("make a model of that cut", "fit", "--data", source.data, *on_cut, "--out", "model")
 
         job = Job("probe", data.name, plan, depends_on, names, probe, track, reads=reads)
         carry_out(job, path, output.overwrite, tracker, team)

@@ -20,6 +20,12 @@ class SavedModel:
     model: str | None
     plugins: Sequence[Path] = ()
 
+    @property
+    def words(self) -> list[object]:
+        """As a command names it."""
+        flags = [("--cut", self.cut), ("--model", self.model), *(("--plugin", path) for path in self.plugins)]
+        return [self.folder, *(word for flag in flags if flag[1] for word in flag)]
+
     def open(self) -> Network:
         with redirect_stdout(sys.stderr):  # A user's code may print as it runs.
             load_plugins(self.plugins)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from studies.catalog import find_study
 from studies.commands.options import Machine, Output, Source, load_plugins, typed_command
-from studies.commands.terminal import announce, describe, progress_bar, say
+from studies.commands.terminal import announce, describe, progress_bar, say, signpost
 from studies.runs.config import configured
 from studies.runs.folder import stored_input
 from studies.study.runner import run_study
@@ -49,6 +49,21 @@ def run(
     if results is None:
         return 0
     announce(results, folder)
+    if size == "quick":
+        signpost(
+            "run it at full size",
+            "study",
+            name,
+            "--data",
+            source.data,
+            "--size",
+            "full",
+            "--out",
+            f"{folder}-full",
+            *(word for path in plugins for word in ("--plugin", path)),
+        )
+    else:
+        signpost("train one network and keep it", "fit", "--data", source.data, "--out", "model")
     if failed := [trial for trial in results.trials if trial.status == "failed"]:
         say(
             f"Error: {len(failed)} trials failed, the first with {failed[0].cause}\nThe same command tries"

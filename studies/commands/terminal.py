@@ -1,10 +1,11 @@
 """What the commands print. Results go to stdout, and all else to stderr."""
 
 import json
+import shlex
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import rich.progress
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from layerwise.base.progress import Progress
 from layerwise.base.text import inert
@@ -140,3 +142,18 @@ def cuts_table(cuts: Sequence[Record]) -> Table:
 
 def announce(results: Results, folder: Path) -> None:
     show(f"\n{results.question}\n{results.findings.answer}\n\nReport: {folder / HTML}")
+
+
+def signpost(purpose: str, *words: object) -> None:
+    """Name the command that usually comes next, ready to paste."""
+    say(f"Next, to {purpose}: {shlex.join(['layerwise', *map(str, words)])}")
+
+
+@contextmanager
+def working(doing: str) -> Iterator[None]:
+    """For a step that cannot tell how far it has come."""
+    console = _console(stderr=True)
+    if not console.is_terminal:
+        console.print(doing)
+    with console.status(Text(doing)) if console.is_terminal else nullcontext():
+        yield

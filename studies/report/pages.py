@@ -36,9 +36,13 @@ def render(results: Results) -> dict[str, bytes | str]:
         "embedded": lambda name: f"data:image/svg+xml;base64,{base64.b64encode(drawn[name]).decode()}",
         "fenced": _fenced,
     }
-    html = _templates(autoescape=True).get_template("report.html.jinja").render(shared)
+    html = html_page("report.html.jinja", **shared)
     markdown = markdown_page("report.md.jinja", **shared)
     return {**drawn, HTML: html, MARKDOWN: markdown, SHEET: trials_csv(results.trials)}
+
+
+def html_page(template: str, **values: Any) -> str:
+    return _templates(autoescape=True).get_template(template).render(values)
 
 
 def markdown_page(template: str, **values: Any) -> str:

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,7 +23,8 @@ from layerwise.training.fit import METHOD_VERSION
 STATE = OWN_MARK
 NAME = r"^(\w+/)?\w[\w.-]*$"
 # Files whose names a run knows only once it ends.
-LATE_NAMES = ("weights-????????????????.safetensors", "figures/*-[0-9]*.svg")
+ANY_WEIGHTS = "weights-????????????????.safetensors"
+LATE_NAMES = (ANY_WEIGHTS, "figures/*-[0-9]*.svg")
 
 
 class _State(BaseModel):
@@ -99,12 +100,7 @@ def claim_folder(
                 raise UserError(
                     f"{path} holds images of {given}, which this command reads. Choose another --out."
                 )
-    record.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(path / STATE / "lock").acquire(timeout=0)
-    except Timeout:
-        raise UserError(f"another run is writing to {path}. Wait for it, or choose another --out.") from None
-    with lock:
+    with _locked(path):
         before = _earlier_state(path, names, overwrite) or _State(identity=identity)
         _check_spares(path, before.written, reads)
         defaults = set(settings.default_paths() if settings else ())
@@ -112,6 +108,11 @@ def claim_folder(
         defaults |= {(key,) for key, value in identity.items() if not value and not hasattr(settings, key)}
         changed = list(_differences(before.identity, identity, defaults))
         identity = identity if changed else before.identity  # The stored work is filed under it.
+        if before.identity.get("updated") and not overwrite:
+            raise UserError(
+                f"{path} holds a model that `layerwise update` has changed. Choose another --out, or pass"
+                " --overwrite to replace it."
+            )
         # Settings that never got as far as storing anything are not worth protecting.
         if changed and not overwrite and (before.written or any((path / STATE).glob("work-*/*"))):
             raise UserError(
@@ -134,6 +135,27 @@ def claim_folder(
         yield folder
 
 
+@contextmanager
+def reclaim_folder(path: Path, names: Sequence[str]) -> Iterator[Folder]:
+    """A folder whose result is to be changed in place. `names` are patterns of its files."""
+    with _locked(path):
+        before = _earlier_state(path, names, True) or _State(identity={})
+        # No `fit` gives this result any more.
+        identity, written = (
+            before.identity | {"updated": True},
+            sorted({*before.written, *_named(path, names)}),
+        )
+        yield Folder(path, before.model_copy(update={"identity": identity, "written": written}))
+
+
+def _locked(path: Path) -> AbstractContextManager[Any]:
+    (path / STATE).mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(path / STATE / "lock").acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"another run is writing to {path}. Wait for it, or choose another --out.") from None
+
+
 def _earlier_state(path: Path, names: Sequence[str], overwrite: bool) -> _State | None:
     record = path / STATE / "run.json"
     try:
@@ -142,8 +164,12 @@ def _earlier_state(path: Path, names: Sequence[str], overwrite: bool) -> _State 
         if not overwrite:
             raise
     # The list of its files is lost, so they are known by their names.
-    files = (file.relative_to(path).as_posix() for name in (*names, *LATE_NAMES) for file in path.glob(name))
-    return _State(identity={"record": "damaged"}, written=[name for name in files if re.match(NAME, name)])
+    return _State(identity={"record": "damaged"}, written=_named(path, (*names, *LATE_NAMES)))
+
+
+def _named(path: Path, patterns: Sequence[str]) -> list[str]:
+    files = (file.relative_to(path).as_posix() for pattern in patterns for file in path.glob(pattern))
+    return [name for name in files if re.match(NAME, name)]
 
 
 def _check_spares(path: Path, replaced: Sequence[str], reads: Sequence[Path]) -> None:

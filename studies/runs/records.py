@@ -9,12 +9,14 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from layerwise.base.errors import Diverged
+from layerwise.base.progress import Progress, silent
 from layerwise.compute.resources import Resources
 from layerwise.data import Dataset
 from layerwise.network.network import FUSED, Network
 from layerwise.network.plan import Plan
 from layerwise.solving.metrics import Score
 from layerwise.training.fit import fit
+from layerwise.training.recall import Recall
 from probes import ProbedCut
 
 Record = dict[str, Any]
@@ -113,7 +115,7 @@ def fit_tuned(plans: Sequence[Plan], data: Dataset, seed: int, resources: Resour
     """Fit each of the `plans` to `data`, and keep the network whose fused readout validates best."""
 
     def train(plan: Plan) -> Network:
-        return fit(data, plan=plan, seed=seed, resources=resources)
+        return fit(data, plan=plan, seed=seed, resources=resources, keep_features=False)
 
     return best_of(plans, train, lambda network: float(network.readout.validation_accuracy))[1]
 
@@ -129,9 +131,12 @@ def scored(validation_accuracy: float, test: Score) -> Scored:
     }
 
 
-def measure(network: Network, data: Dataset, resources: Resources) -> NetworkRecord:
+def measure(
+    network: Network, data: Dataset, resources: Resources, progress: Progress = silent
+) -> NetworkRecord:
     """Score `network` on the test images of `data`: by its fused readout, and under `cuts` by each block."""
-    scores = network.scores(data.test.images, resources)
+    scores = Recall.of(network, resources, progress).scores(data.test)
+    blocks = dict(zip(network.cut_names[::-1], network.blocks[::-1], strict=False))
     test = {name: Score.of(each, data.test.labels) for name, each in scores.items()}
     cuts: list[BlockRecord] = [
         {
@@ -139,16 +144,18 @@ def measure(network: Network, data: Dataset, resources: Resources) -> NetworkRec
             **scored(float(readout.get_buffer("validation_accuracy")), test[name]),
             "flops": flops,
             "parameters": parameters,
-            "features": block.spec.features,
+            "features": blocks[name].spec.features if name in blocks else network.stem.size().features,
             "penalty": float(readout.get_buffer("penalty")),
-            "filled": block.filled,
+            "filled": blocks[name].filled if name in blocks else 0,
         }
-        for (name, (flops, parameters)), block, readout in zip(
-            network.costs().items(), network.blocks, network.readouts.values(), strict=True
+        for (name, (flops, parameters)), readout in zip(
+            network.costs().items(), network.cut_readouts, strict=True
         )
     ]
     plan = network.plan.model_dump(mode="json", exclude_defaults=True, exclude={"readout"})
-    plan |= {"readout": "rbf"} if network.plan.readout == "rbf" else {}  # As `Plan.stored` reads it.
+    plan |= (
+        {"readout": network.plan.readout} if network.plan.readout != "linear" else {}
+    )  # As `Plan.stored` reads it.
     return {**scored(float(network.readout.validation_accuracy), test[FUSED]), "cuts": cuts, "plan": plan}
 
 

@@ -65,7 +65,7 @@ def test_overwrite_mends_a_damaged_record(fit, content):
 @pytest.mark.parametrize("spoil", [lambda content: content[:40], lambda content: content[:-300] + bytes(300)])
 def test_overwrite_mends_a_damaged_checkpoint(fit, monkeypatch, spoil):
     with monkeypatch.context() as stopped, pytest.raises(ZeroDivisionError):
-        stopped.setattr("layerwise.training.fit.add_rbf_readouts", lambda *_: 1 / 0)
+        stopped.setattr("layerwise.training.solve.add_rbf_readouts", lambda *_: 1 / 0)
         fit()
     (checkpoint,) = Path("m").glob(".layerwise/work-*/block2-*")
     checkpoint.write_bytes(spoil(checkpoint.read_bytes()))

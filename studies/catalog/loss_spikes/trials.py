@@ -111,7 +111,7 @@ def _accuracies(model: OrdinaryCNN, data: Dataset) -> dict[str, float]:
 
 @torch.no_grad()
 def _forward_losses(trial: Trial, data: Dataset, batches: list[int]) -> tuple[list[float], list[float]]:
-    network = fit(data, plan=trial.plans[0], seed=trial.seed)
+    network = fit(data, plan=trial.plans[0], seed=trial.seed, keep_features=False)
     last = network.truncate(network.cut_names[-1]).readout
     *_, held_out = network.features(data.validation.images[:])
     moments, epochs, losses = Moments(), [], []
