@@ -1,16 +1,22 @@
+import csv
+import json
 import re
 import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import layerwise
 import probes
+from layerwise.base.seeds import seeded
 from studies.runs.config import configured
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs" / "photos.md"
 QUICKER = {"fit": ["--widths", "8,8"], "study": ["--seeds", "1", "--config", "quicker.toml"]}
 
 
@@ -19,6 +25,7 @@ def examples(language):
     return [
         pytest.param(code, id=page.name)
         for page in PAGES
+        if page != TUTORIAL
         for code in re.findall(pattern, page.read_text("utf-8"), re.S)
     ]
 
@@ -31,7 +38,7 @@ def test_python_examples_run_and_show_or_save_something(code, capsys):
 
 def command_examples():
     pages = ((page, re.findall(r"^layerwise .*", page.read_text("utf-8"), re.M)) for page in PAGES)
-    return [pytest.param(lines, id=page.name) for page, lines in pages if lines]
+    return [pytest.param(lines, id=page.name) for page, lines in pages if lines and page != TUTORIAL]
 
 
 @pytest.mark.parametrize("lines", command_examples())
@@ -52,6 +59,39 @@ def test_command_examples_run_on_stand_ins(lines, command, write_folders, forget
         words += QUICKER.get(words[0], [])
         ran = command(*words)
         assert ran.out or ran.err
+
+
+def test_the_tutorial_runs_from_photos_to_an_export_on_a_tiny_backbone(command, stripes, capsys):
+    from transformers import Dinov2Config, Dinov2Model
+
+    with seeded("tutorial"):
+        tiny = Dinov2Config(hidden_size=24, num_hidden_layers=2, num_attention_heads=2, patch_size=56)
+        Dinov2Model(tiny).save_pretrained(backbone := "facebook/dinov2-small")
+    steps = {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 256}, "crop_size": 224}
+    Path(backbone, "preprocessor_config.json").write_text(json.dumps(steps))
+
+    def add_photos(folder, n, seed):
+        for index, (image, label) in enumerate(zip(*stripes(n, seed=seed), strict=True)):
+            Path(folder, "rgb"[label]).mkdir(parents=True, exist_ok=True)
+            tinted = Image.fromarray(np.dstack([image // (1 if hue == label else 2) for hue in range(3)]))
+            tinted.resize((90 + index, 131)).save(f"{folder}/{'rgb'[label]}/{seed}-{index}.jpg")
+
+    add_photos("my-photos", 30, 0)
+    add_photos("new-photos", 6, 1)
+    page, printed = TUTORIAL.read_text("utf-8"), {}
+    for _, name, *words in map(shlex.split, re.findall(r"^layerwise .*", page, re.M)):
+        if name == "update":
+            add_photos("my-photos", 6, 2)
+        ran = command(name, *words)
+        printed[name] = ran.out
+        shutil.rmtree(backbone, ignore_errors=True)
+        assert ran.err.splitlines()[-1].startswith("Next, to ")
+    (lines,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    assert "6 added" in printed["update"] and lines in printed["export"]
+    for path, label, _ in list(csv.reader(printed["predict"].splitlines()))[1:]:
+        shutil.copy(path, "photo.jpg")
+        exec(lines, {})
+        assert capsys.readouterr().out.strip() == label == Path(path).parent.name
 
 
 @pytest.mark.parametrize("text", examples("toml"))
