@@ -10,8 +10,10 @@ from typing import Any
 
 from benchmarks import (
     ablation,
+    backbones,
     elm,
     few,
+    grown,
     lenet,
     long_runs,
     memory,
@@ -21,7 +23,9 @@ from benchmarks import (
     race,
     random_patches,
     scaling,
+    steps,
     targets,
+    upkeep,
 )
 
 Measure = Callable[[Path], dict[str, Any]]
@@ -71,6 +75,10 @@ SECTIONS = (
     Section("Precision", precision),
     Section("ELM", elm),
     Section("Probing", probing),
+    Section("Backbones", backbones),
+    Section("Blocks grown on a backbone", grown),
+    Section("Updates and doubtful labels", upkeep),
+    Section("Learning in steps", steps),
     ABLATION,
     Section("Scaling", scaling),
     Section("Memory", memory),

@@ -1,0 +1,83 @@
+"""`fit --backbone --refit` on CIFAR-10, which neither backbone was trained on, beside two peers.
+
+Every side gets the same labelled images, and its time runs from loading the model to the finished classifier.
+Fine-tuning gets as long as we take. It is first tuned on validation images, and that time is not charged.
+One pass is the time in which transformers loads the model and passes the labelled images.
+"""
+
+import time
+from functools import partial
+from itertools import product
+from pathlib import Path
+from statistics import mean
+
+import layerwise
+from benchmarks.backbone_peers import BACKBONES, fine_tuning, labelled, logistic_probe
+from benchmarks.race import best_recipe
+from benchmarks.side import SUMMARY, Run, kept_side, spread, summary, table
+from layerwise.compute.resources import ONE_CPU_PROCESS
+from layerwise.data.dataset import Split
+from layerwise.network.network import FUSED, Network
+from layerwise.solving.metrics import Score
+from layerwise.training.recall import Recall, start_keeping
+from studies.analysis.intervals import over_seeds
+
+IMAGES_A_CLASS, SEEDS = (10, 100, 500), 3
+RECIPES = [{"whole": whole, "rate": rate} for whole, rate in product((False, True), (0.002, 0.01))]
+PEERS = ("logistic probe", "fine-tuning")
+
+
+def scored_on(split: Split, network: Network, kept: str) -> float:
+    """The images' features stay in the folder `kept`, for the next network on this backbone."""
+    recall = Recall(network, start_keeping(network, kept, ONE_CPU_PROCESS), ONE_CPU_PROCESS)
+    return Score.of(recall.scores(split)[FUSED], split.labels).accuracy
+
+
+def backbone_fit(backbone: str, each: int, seed: int, kept: str) -> Run:
+    data, started = labelled(each, seed), time.perf_counter()
+    network = layerwise.fit(data, backbone=f"hf:{BACKBONES[backbone]}", seed=seed, refit=True)
+    run = {"seconds": time.perf_counter() - started, "test_accuracy": scored_on(data.test, network, kept)}
+    return run | {"chosen": next(one.model_dump() for one in network.candidates if one.chosen)}
+
+
+def measure(backbone: str, each: int, work: Path) -> dict[str, list[Run]]:
+    side, name = (
+        partial(kept_side, work, backbone=backbone, each=each),
+        f"{BACKBONES[backbone]}, {each} a class",
+    )
+    ours, probed = (
+        [side(kind, seed=seed, kept=str(work)) for seed in range(SEEDS)]
+        for kind in (backbone_fit, logistic_probe)
+    )
+    budget = mean(run["seconds"] for run in ours)
+    tuning = [side(fine_tuning, seed=0, seconds=budget, test=False, **recipe) for recipe in RECIPES]
+    tuned = [
+        side(fine_tuning, seed=seed, seconds=run["seconds"], test=True, **best_recipe(tuning))
+        for seed, run in enumerate(ours)
+    ]
+    sides = {"Layerwise": ours, **dict(zip(PEERS, (probed, tuned), strict=True)), "tuning": tuning}
+    return {f"{kind}: {name}": runs for kind, runs in sides.items()}
+
+
+JOBS = {
+    f"backbone-{name}-{each}": partial(measure, name, each) for name in BACKBONES for each in IMAGES_A_CLASS
+}
+
+
+def present(runs: dict[str, list[Run]]) -> str:
+    rows = []
+    for name in (side.removeprefix("Layerwise: ") for side in runs if side.startswith("Layerwise: ")):
+        ours, probed, tuned = (runs[f"{side}: {name}"] for side in ("Layerwise", *PEERS))
+        leads = (
+            over_seeds(
+                [100 * (a["test_accuracy"] - b["test_accuracy"]) for a, b in zip(ours, peer, strict=True)]
+            )
+            for peer in (probed, tuned)
+        )
+        passes = [a["seconds"] / b["pass_seconds"] for a, b in zip(ours, probed, strict=True)]
+        part = "all" if tuned[0]["recipe"]["whole"] else "last block"
+        trained = f"{part}, {mean(run['epochs'] for run in tuned):.1f}"
+        rows.append([name, *(lead.text(signed=True) for lead in leads), spread(passes, ".2f"), trained])
+    columns = ["Backbone", *(f"Lead over {peer} [95% interval]" for peer in PEERS), "Our time in passes"]
+    tested = [[name, *summary(some)] for name, some in runs.items() if not name.startswith("tuning")]
+    return f"{table(['Side', *SUMMARY], tested)}\n{table([*columns, 'Fine-tuned part, epochs'], rows)}"
