@@ -26,6 +26,7 @@ from layerwise.solving.readout import Readout
 from layerwise.solving.selection import one_hot, sample_weights
 
 NODE_PENALTIES = (0.05, 0.5, 5.0, 50.0)
+SAMPLES_A_UNIT_OF_PENALTY = 50
 # Directions are evened out down to this share of the total variance. Weaker ones stay weak.
 WHITENED_TO = 1 / 400
 # The linear readout's scores join them, with this share of their variance.
@@ -37,6 +38,12 @@ PILOT_SAMPLES = 1536
 PILOT_MARGIN = 1.03
 TOLERANCE = 0.05
 SPOOL_BYTES = 2**28
+
+
+def node_penalties(samples: int) -> list[float]:
+    """A larger one would leave little of the scores but the class shares, and win validation only by luck."""
+    largest = max(NODE_PENALTIES[1], samples / SAMPLES_A_UNIT_OF_PENALTY)
+    return [penalty for penalty in NODE_PENALTIES if penalty <= largest]
 
 
 class Store(Protocol):

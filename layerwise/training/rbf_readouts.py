@@ -12,7 +12,7 @@ from layerwise.compute.stream import regrouped
 from layerwise.solving.directions import Directions, absorb_directions, reduced
 from layerwise.solving.fitter import RidgeFitter
 from layerwise.solving.moments import CHUNK, Moments
-from layerwise.solving.rbf_fitter import RbfFitter
+from layerwise.solving.rbf_fitter import RbfFitter, node_penalties
 from layerwise.solving.selection import one_hot, sample_weights
 from layerwise.training.checkpoints import Checkpoints
 from layerwise.training.checks import direction_images, node_budget
@@ -30,6 +30,7 @@ def add_rbf_readouts(features: Features, number_format: Format, stored: Checkpoi
         nodes,
         plan.chosen.node_directions,
         plan.gamma,
+        node_penalties(len(labels)),
         tolerance=plan.chosen.solver_tolerance,
         seed=seed,
         number_format=number_format,

@@ -177,6 +177,16 @@ def test_the_pilot_raises_the_penalty_only_for_noisy_labels(samples, iterative, 
     assert fitter.choose(Validation(features[N:], labels[N:]))[0].node_penalty == penalty
 
 
+def test_few_images_get_no_penalty_that_leaves_only_the_class_shares(garments):
+    tried = [max(rbf_fitter.node_penalties(n)) for n in (4, 249, 250, 2499, 2500)]
+    assert tried == [0.5, 0.5, 5, 5, 50]
+    # Labels at random, for which validation would take the largest penalty.
+    labels = torch.randint(3, (120,), generator=torch.Generator().manual_seed(0))
+    for seed in range(3):
+        network = layerwise.fit((garments.train.images[:120], labels), widths=(4,), seed=seed)
+        assert network.readout.node_penalty <= 0.5
+
+
 def test_presets_widen_for_many_classes_unless_told_otherwise():
     def first_width(k, **settings):
         return layerwise.Plan(**settings).for_classes(k).chosen.widths[0]

@@ -70,7 +70,9 @@ def test_refit_keeps_what_validation_chose_and_learns_its_images(garments, tiny,
     "precision",
     ["float32", pytest.param("int8", marks=pytest.mark.skipif(not int8.works(), reason="no int8"))],
 )
-def test_kept_features_change_nothing_but_the_work(garments, tiny, precision):
+def test_kept_features_change_nothing_but_the_work(garments, tiny, precision, monkeypatch):
+    # Rounding can tip one validation image, and with it the choice between two penalties.
+    monkeypatch.setattr("layerwise.training.rbf_readouts.node_penalties", lambda samples: [0.5])
     fit(only(garments, 6), plan=tiny, precision=precision).save("m")
     quick = update(layerwise.load("m"), garments)
     again = update(quick, garments)
