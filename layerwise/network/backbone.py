@@ -13,6 +13,9 @@ from layerwise.network.block import BlockSize
 from layerwise.network.program import Program
 from layerwise.network.stem import Stem
 
+# In the name of a group that is a cut's map on a grid.
+ON_GRID = " on a "
+
 
 class BackboneSpec(BaseModel):
     """`model` up to its `cut`, whose output has the shape `maps`.

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from layerwise.compute.precision import Format
-from layerwise.network.backbone import BackboneSpec, Candidate
+from layerwise.network.backbone import ON_GRID, BackboneSpec, Candidate
 from layerwise.solving.fitter import Part, Validation
 from layerwise.solving.rbf_readout import RbfReadout
 from layerwise.solving.readout import Readout
@@ -67,7 +67,7 @@ def add_backbone_readouts(features: Features, spec: BackboneSpec, number_format:
 def _counts(spec: BackboneSpec) -> list[int]:
     """The last group may be a grid, so all but it is a candidate too."""
     total = len(spec.groups)
-    but_grid = total - (" on a " in list(spec.groups)[-1])
+    but_grid = total - (ON_GRID in list(spec.groups)[-1])
     return sorted({*(count for count in GROUP_COUNTS if count < total), but_grid, total})
 
 

@@ -14,7 +14,7 @@ from layerwise.base.text import warn_of
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
 from layerwise.data import Dataset, load_data
 from layerwise.data.levels import unit_range
-from layerwise.network.backbone import Backbone, BackboneSpec
+from layerwise.network.backbone import ON_GRID, Backbone, BackboneSpec
 from layerwise.network.network import FUSED, Network
 from probes.cuts.axes import ChannelAxis
 from probes.cuts.borrowing import borrowed
@@ -134,7 +134,7 @@ def _groups(subject: Subject, last: Cut) -> dict[str, tuple[Site, Pool]]:
     if spatial := next((cut for cut in cuts[:MOST_CUTS] if cut.layout.size != (1, 1)), None):
         spec = plan_pool(spatial.layout, "grid")
         if spec.grid and spec.grid != (1, 1):
-            on_grid["{} on a {}×{} grid".format(spatial.name, *spec.grid)] = spatial.site, Pool(spec)
+            on_grid[spatial.name + ON_GRID + "{}×{} grid".format(*spec.grid)] = spatial.site, Pool(spec)
     groups, room = {}, MOST_FEATURES - sum(pool.spec.features for _, pool in on_grid.values())
     for cut in cuts[:MOST_CUTS]:
         spec = PoolSpec(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from layerwise.network.backbone import Backbone
+from layerwise.network.backbone import ON_GRID, Backbone
 from layerwise.network.network import Network
 from layerwise.solving.rbf_readout import RbfReadout
 from studies.commands.terminal import cuts_table, show, signpost, table
@@ -33,8 +33,7 @@ def show_scores(record: Record) -> None:
     if candidates := record.get("candidates"):
         rows = [
             [
-                f"{len(each['cuts'])}, back to {each['cuts'][-1]}"
-                + ", and the grown blocks" * each["with_blocks"],
+                _fused(each["cuts"]) + ", and the grown blocks" * each["with_blocks"],
                 each["readout"],
                 f"{each['validation_accuracy']:.2%}",
                 f"{each['validation_loss']:.3f}",
@@ -49,6 +48,13 @@ def show_scores(record: Record) -> None:
         show(f"The fused readout has {nodes:,} RBF nodes, each the compressed features of a training image.")
     if record.get("refit"):
         show("It was solved again with the validation images. Their accuracy is from before that.")
+
+
+def _fused(groups: list[str]) -> str:
+    """`groups` run from deep to shallow, and a grid comes last."""
+    grids = [name for name in groups if ON_GRID in name]
+    deepest, *earlier = (name for name in groups if name not in grids)
+    return ", and ".join([f"{earlier[-1]} to {deepest}" if earlier else deepest, *grids])
 
 
 def point_to_evaluate(folder: Path, data: str, plugins: Sequence[Path]) -> None:
