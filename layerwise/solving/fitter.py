@@ -76,6 +76,7 @@ class RidgeFitter(Fitter[Readout]):
     """Linear readouts from streamed moments, with a candidate for each penalty.
 
     Each worker of `team` gathers its own samples. Readouts are float32 unless `in_float64` is set.
+    `groups` are as in `solve_leading`, for the parts that start at the first feature.
     """
 
     penalties: Sequence[float]
@@ -83,6 +84,7 @@ class RidgeFitter(Fitter[Readout]):
     team: Team = ALONE
     min_variance: float | None = 0
     in_float64: bool = False
+    groups: Sequence[int] = ()
 
     def gather(self, features: Tensor, targets: Tensor, weights: Tensor | None = None) -> Self:
         self.moments.update(features, targets, weights)
@@ -93,7 +95,9 @@ class RidgeFitter(Fitter[Readout]):
         # One factorisation serves all the parts that start at the first feature.
         columns = [part.features for part in parts]
         ends = list(dict.fromkeys(each.stop for each in columns if _leads(each)))
-        leading = solve_leading(self.moments, self.penalties, ends, self.min_variance) if ends else []
+        leading = (
+            solve_leading(self.moments, self.penalties, ends, self.min_variance, self.groups) if ends else []
+        )
         for part in parts:
             if _leads(part.features):
                 solved = leading[ends.index(part.features.stop)]

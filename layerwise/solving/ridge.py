@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate
 
 import scipy.linalg
 import torch
@@ -28,18 +29,26 @@ def solve(moments: Moments, penalties: Sequence[float], min_variance: float | No
 
 
 def solve_leading(
-    moments: Moments, penalties: Sequence[float], ends: Sequence[int | None], min_variance: float | None = 0
+    moments: Moments,
+    penalties: Sequence[float],
+    ends: Sequence[int | None],
+    min_variance: float | None = 0,
+    groups: Sequence[int] = (),
 ) -> list[list[Readout]]:
-    """For each end, what `solve` gives on the features up to there. One factorisation a λ serves them all."""
+    """For each end, what `solve` gives on the features up to there. One factorisation a λ serves them all.
+
+    `groups` counts runs of leading features, which no end may split. Each such feature's spread is taken
+    halfway to the mean of its group's, so that one which hardly varies is not blown up.
+    """
     if min(penalties) <= 0:
         raise UserError("a ridge penalty must be above zero. For none, use `least_squares` on the features.")
     if (rows := moments.rows()) is not None:
         leading = (
             replace(rows, features=rows.features[:, :end].cpu(), targets=rows.targets.cpu()) for end in ends
         )
-        return [_solve_dual(some, penalties, min_variance) for some in leading]
+        return [_solve_dual(some, penalties, min_variance, groups) for some in leading]
     sums = moments.sums()
-    scale = _inverse_spread(sums.lower.diagonal() / sums.count, min_variance)
+    scale = _inverse_spread(sums.lower.diagonal() / sums.count, min_variance, groups)
     cross, sizes = sums.cross * scale[:, None] / sums.count, [end or len(scale) for end in ends]
     readouts: list[list[Readout]] = [[] for _ in ends]
     for penalty in penalties:
@@ -105,10 +114,12 @@ def left_out_outputs(moments: Moments, rows: Rows, penalty: float, min_variance:
     return rows.targets - (rows.targets - readout(rows.features)) / free[:, None]
 
 
-def _solve_dual(rows: Rows, penalties: Sequence[float], min_variance: float | None) -> list[Readout]:
+def _solve_dual(
+    rows: Rows, penalties: Sequence[float], min_variance: float | None, groups: Sequence[int]
+) -> list[Readout]:
     """β = Xᵀ(XXᵀ/n + λI)⁻¹ T/n: the same answer from an n × n system."""
     dtype = _precision(rows.features.dtype, min(penalties))
-    features, targets, feature_mean, target_mean, scale = _standardised(rows, min_variance, dtype)
+    features, targets, feature_mean, target_mean, scale = _standardised(rows, min_variance, dtype, groups)
     n, count = len(features), rows.weights.sum()
     lower = add_gram(features.new_zeros(n, n), features)
     readouts = []
@@ -120,21 +131,24 @@ def _solve_dual(rows: Rows, penalties: Sequence[float], min_variance: float | No
 
 
 def _standardised(
-    rows: Rows, min_variance: float | None, dtype: torch.dtype = torch.float64
+    rows: Rows, min_variance: float | None, dtype: torch.dtype = torch.float64, groups: Sequence[int] = ()
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     if rows.weights.sum() <= 0:
         raise UserError("every sample has weight zero, so nothing can be fit.")
     feature_mean, features = centred(rows.features.to(dtype), rows.weights)
     target_mean, targets = centred(rows.targets.double(), rows.weights)
-    scale = _inverse_spread(features.square().sum(0).double() / rows.weights.sum(), min_variance)
+    scale = _inverse_spread(features.square().sum(0).double() / rows.weights.sum(), min_variance, groups)
     return features.mul_(scale.to(dtype)), targets, feature_mean, target_mean, scale
 
 
-def _inverse_spread(variance: Tensor, least: float | None) -> Tensor:
+def _inverse_spread(variance: Tensor, least: float | None, groups: Sequence[int] = ()) -> Tensor:
     if least is None:
         return torch.ones_like(variance)
+    evened = variance.clamp_min(least)
+    for group in evened.tensor_split(list(accumulate(groups)))[:-1]:
+        group.sqrt_().lerp_(group.mean(), 0.5).square_()
     # A feature this far below the others is rounding noise, which standardising would blow up.
-    return torch.where(variance > 1e-24 * variance.max(), variance.clamp_min(least).rsqrt(), 0)
+    return torch.where(variance > 1e-24 * variance.max(), evened.rsqrt(), 0)
 
 
 def _precision(products: torch.dtype, penalty: float) -> torch.dtype:

@@ -30,7 +30,7 @@ def add_linear_readouts(features: Features) -> None:
 
 def gathered(features: Features) -> RidgeFitter:
     data, plan, n = features.data, features.network.plan, len(features.data.train)
-    fitter = RidgeFitter(plan.penalties, Moments(expected=n), features.resources.team)
+    fitter = RidgeFitter(plan.penalties, Moments(expected=n), features.resources.team, groups=features.groups)
     targets = ClassTargets(data.train.labels, len(data.classes), plan.class_weight)
     targets.gather(fitter, features.of_training(0, n))
     features.known.clear()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from layerwise.compute.resources import Resources
 from layerwise.compute.stream import Stream
 from layerwise.data.dataset import Dataset, Split
 from layerwise.data.limits import room_for_images
+from layerwise.network.backbone import Backbone
 from layerwise.network.kept_features import KeptFeatures
 from layerwise.network.network import Network
 from layerwise.network.quick_pass import QuickPass
@@ -49,6 +51,13 @@ class Features:
             self.columns = torch.cat([self.columns[: self.stem_width], self.columns[self.sizes[0] :]])
             self.sizes[0] = self.stem_width
         self.images = self._stream(self.data.train)
+
+    @property
+    def groups(self) -> list[int]:
+        """How many features each of a backbone's cuts has, for those that are read."""
+        stem = self.network.stem
+        sizes = list(stem.spec.groups.values()) if isinstance(stem, Backbone) else []
+        return [size for size, end in zip(sizes, accumulate(sizes), strict=True) if end <= self.sizes[0]]
 
     def choose_views(self) -> None:
         network, plan = self.network, self.network.plan

@@ -90,8 +90,9 @@ def test_a_stored_program_holds_tensor_operations_alone(step):
         Program([step], [])
 
 
-def test_the_readout_is_ridge_on_the_models_own_features(garments):
-    model = cnn()
+@pytest.mark.parametrize("n", [60, 600], ids=["fewer images than features", "more"])
+def test_the_readout_is_ridge_on_the_models_own_features(n):
+    model, garments = cnn(), layerwise.load_data("sample", train_size=n, validation_size=40, test_size=50)
     network = layerwise.fit(garments, backbone=model, cut="1", readout="linear", penalties=(0.1,), refit=True)
     (chosen,) = (each for each in network.candidates if each.chosen)
 
@@ -104,7 +105,7 @@ def test_the_readout_is_ridge_on_the_models_own_features(garments):
 
     both = np.concatenate([features(garments.train), features(garments.validation)])
     labels = torch.cat([garments.train.labels, garments.validation.labels])
-    scale = np.where(both.std(0) > 0, both.std(0), 1)
+    scale = np.concatenate([(part + part.mean()) / 2 for part in np.split(both.std(0), [6, 12])])
     ridge = Ridge(0.1 * len(both)).fit(both / scale, np.eye(10)[labels])
     expected = ridge.predict(features(garments.test) / scale)
     np.testing.assert_allclose(network(garments.test.images), expected, atol=2e-3)
