@@ -23,6 +23,7 @@ from studies.commands.terminal import (
     cuts_table,
     describe,
     json_output,
+    point_to_fit,
     progress_bar,
     public,
     say,
@@ -152,7 +153,7 @@ def run(
             workplace.group.report(results, [name for name in written if name != FEATURES], draw)
             printed.update(_summarise(request, results, path))
             on_cut = "--backbone", request.models[0], "--cut", printed["recommended"]
-            signpost("make a model of that cut", "fit", "--data", source.data, *on_cut, "--out", "model")
+            point_to_fit("make a model of that cut", "--data", source.data, *on_cut)
 
         job = Job("probe", data.name, plan, depends_on, names, probe, track, reads=reads)
         carry_out(job, path, output.overwrite, tracker, team)

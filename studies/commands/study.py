@@ -5,7 +5,7 @@ from pathlib import Path
 
 from studies.catalog import find_study
 from studies.commands.options import Machine, Output, Source, load_plugins, typed_command
-from studies.commands.terminal import announce, describe, progress_bar, say, signpost
+from studies.commands.terminal import announce, describe, point_to_fit, progress_bar, say, signpost
 from studies.runs.config import configured
 from studies.runs.folder import stored_input
 from studies.study.runner import run_study
@@ -63,7 +63,7 @@ def run(
             *(word for path in plugins for word in ("--plugin", path)),
         )
     else:
-        signpost("train one network and keep it", "fit", "--data", source.data, "--out", "model")
+        point_to_fit("train one network and keep it", "--data", source.data)
     if failed := [trial for trial in results.trials if trial.status == "failed"]:
         say(
             f"Error: {len(failed)} trials failed, the first with {failed[0].cause}\nThe same command tries"

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +148,12 @@ def announce(results: Results, folder: Path) -> None:
 def signpost(purpose: str, *words: object) -> None:
     """Name the command that usually comes next, ready to paste."""
     say(f"Next, to {purpose}: {shlex.join(['layerwise', *map(str, words)])}")
+
+
+def point_to_fit(purpose: str, *words: object) -> None:
+    """Its folder is one that is not there yet, since `fit` refuses to write over another run."""
+    names = (f"model-{number}" if number > 1 else "model" for number in count(1))
+    signpost(purpose, "fit", *words, "--out", next(name for name in names if not Path(name).exists()))
 
 
 @contextmanager

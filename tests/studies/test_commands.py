@@ -114,8 +114,8 @@ def test_probe_lists_reports_saves_and_ships_a_users_model(command, npz):
 
 
 def test_two_models_are_compared_cut_by_cut(command, npz):
-    command("fit", "--data", npz, "--out", "m", "--widths", "6,6")
-    command("probe", "m", "m", "--data", npz, "--out", "p")
+    command("fit", "--data", npz, "--out", "model", "--widths", "6,6")
+    assert command("probe", "model", "model", "--data", npz, "--out", "p").err.endswith("--out model-2\n")
     likeness = np.array(read_results(Path("p")).trials[1].record["cka"])
     assert likeness.diagonal() == pytest.approx(1) and likeness[0, 1] < 1
     assert Path("p/figures/cka-1.svg").is_file()
