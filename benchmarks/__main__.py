@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.race_figure import draw
-from benchmarks.sections import ABLATION, JOBS, LONG_RUNS, PRESETS, RACE, SECTIONS, jobs_named
+from benchmarks import grown_figure, race_figure
+from benchmarks.sections import ABLATION, GROWN, JOBS, LONG_RUNS, PRESETS, RACE, SECTIONS, jobs_named
 from layerwise.base.seeds import digest
 from layerwise.network import presets
 from layerwise.training.fit import METHOD_VERSION
@@ -40,8 +40,11 @@ def main(
                 page += text
             if section is RACE:
                 ours = {f"obv: {name}": runs for name, runs in PRESETS.runs(out).items()}
-                draw(ours | RACE.runs(out) | LONG_RUNS.runs(out), out / "race.png")
+                race_figure.draw(ours | RACE.runs(out) | LONG_RUNS.runs(out), out / "race.png")
                 page += "\n![Accuracy against time](race.png)\n\nSmall dots are single seeds.\n"
+            if section is GROWN:
+                grown_figure.draw(GROWN.runs(out), out / "grown.png")
+                page += "\n![Accuracy against FLOPs](grown.png)\n\nSmall dots are single seeds.\n"
     (out / "README.md").write_text(page, "utf-8")
 
 

@@ -64,6 +64,7 @@ PRESETS = Section("Presets", presets)
 RACE = Section("The race", race)
 LONG_RUNS = Section("Long runs", long_runs)
 FEW = Section("Few images", few)
+GROWN = Section("Blocks grown on a backbone", grown)
 ABLATION = Section("Ablation", ablation)
 SECTIONS = (
     PRESETS,
@@ -76,7 +77,7 @@ SECTIONS = (
     Section("ELM", elm),
     Section("Probing", probing),
     Section("Backbones", backbones),
-    Section("Blocks grown on a backbone", grown),
+    GROWN,
     Section("Updates and doubtful labels", upkeep),
     Section("Learning in steps", steps),
     ABLATION,
