@@ -11,7 +11,13 @@ from layerwise.network.presets import PRESETS
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = ROOT / "benchmarks" / "published"
-MEASURED = [section for section in sections.SECTIONS if section.stored(PUBLISHED)]
+PROCESSORS = {"AVX2": PUBLISHED, "AMX": PUBLISHED / "amx"}
+MEASURED = [
+    pytest.param(section, folder, id=f"{section.title} in {folder.name}")
+    for folder in PROCESSORS.values()
+    for section in sections.SECTIONS
+    if section.stored(folder)
+]
 
 
 def accuracy(some):
@@ -19,7 +25,7 @@ def accuracy(some):
 
 
 def test_every_stored_result_belongs_to_a_job():
-    assert {path.stem for path in PUBLISHED.glob("*.json")} <= sections.JOBS.keys()
+    assert {path.stem for path in PUBLISHED.rglob("*.json")} <= sections.JOBS.keys()
 
 
 def test_a_first_word_names_all_its_jobs_and_no_others():
@@ -28,10 +34,10 @@ def test_a_first_word_names_all_its_jobs_and_no_others():
     assert not sections.jobs_named("fas")
 
 
-@pytest.mark.parametrize("section", MEASURED, ids=lambda section: section.title)
-def test_each_benchmark_table_is_what_its_stored_runs_give(section):
-    page = ROOT / "docs" / "method.md" if section is sections.ABLATION else PUBLISHED / "README.md"
-    assert section.module.present(section.runs(PUBLISHED)) in page.read_text("utf-8")
+@pytest.mark.parametrize("section, folder", MEASURED)
+def test_each_benchmark_table_is_what_its_stored_runs_give(section, folder):
+    page = ROOT / "docs" / "method.md" if section is sections.ABLATION else folder / "README.md"
+    assert section.module.present(section.runs(folder)) in page.read_text("utf-8")
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -46,10 +52,10 @@ def test_the_readme_repeats_the_measured_accuracies(preset):
 def test_the_readme_repeats_the_race_against_backprop():
     page = " ".join((ROOT / "README.md").read_text("utf-8").split())
     ours, theirs = (sections.RACE.runs(PUBLISHED)[f"{side}: cifar10, fast"] for side in ("obv", "backprop"))
-    raced = sections.RACE.runs(PUBLISHED) | sections.FEW.runs(PUBLISHED)
-    rows = re.findall(r"\| (CIFAR-10+, [^|]+) \| ([\d,]+) \| ([\d.]+)% \| ([\d.]+)%", page)
-    assert len(rows) >= 4
-    for title, *cells in rows:
+    rows = re.findall(r"\| (CIFAR-10+, [^|]+) \| (\w+) \| ([\d,]+) \| ([\d.]+)% \| ([\d.]+)%", page)
+    assert len(rows) >= 5
+    for title, processor, *cells in rows:
+        raced = sections.RACE.runs(PROCESSORS[processor]) | sections.FEW.runs(PROCESSORS[processor])
         sides = [raced[f"{side}: {re.sub('[-`]', '', title.lower())}"] for side in ("obv", "backprop")]
         seconds = statistics.mean(run["seconds"] for run in sides[0])
         assert cells == [f"{seconds:,.0f}", *(f"{accuracy(some):.1f}" for some in sides)]
