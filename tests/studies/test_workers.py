@@ -87,7 +87,10 @@ def test_two_workers_fit_the_network_that_one_process_does(command, torchrun, ru
     )
     alone = json.loads(command(*arguments, "--out", "one").out)
     shared = json.loads(torchrun("-m", "studies", *arguments, "--out", "two"))
-    assert shared["test_accuracy"] == pytest.approx(alone["test_accuracy"], abs=0.002)
+    images = layerwise.load_data("sample").test.images
+    torch.testing.assert_close(*(layerwise.load(name)(images) for name in ("one", "two")), atol=0.02, rtol=0)
+    # Rounding tips the few images whose best two scores are nearly tied.
+    assert shared["test_accuracy"] == pytest.approx(alone["test_accuracy"], abs=0.01)
 
 
 @pytest.mark.parametrize("flags", [(), ("--nodes", 1500)], ids=["every image", "fewer nodes"])
