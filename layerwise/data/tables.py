@@ -29,10 +29,13 @@ LABEL_COLUMNS = ("label", "labels", "class", "target", "category")
 PATH_COLUMNS = ("path", "file", "filename", "filepath", "image", "imagepath")
 # Where a table has none of those, the first of these that it has.
 OTHER_NAMES = {
-    LABEL_COLUMNS: ("classname", "labelname", "classid", "breed", "species", "diagnosis", "dx"),
+    LABEL_COLUMNS: ("classname", "labelname", "classid", "breed", "species", "diagnosis", "dx", "emotion"),
     PATH_COLUMNS: ("imgpath", "imagename", "imgname", "img", "imageid", "idcode", "id", "name"),
 }
 PIXEL_COLUMN = re.compile(r"(pixel|px|p)?\d+(x\d+)?")
+# One cell may hold all of an image's pixels, with spaces between. FER-2013 does so, and has its own splits.
+PACKED_COLUMN = "pixels"
+USAGES = {"training": "train", "publictest": "val", "privatetest": "test"}
 # A title and blank rows may stand above the header.
 HEADER_WITHIN = 20
 ZEROS, ONES = {"", "0", "0.0"}, {"1", "1.0"}
@@ -62,9 +65,14 @@ class Table:
         return matches[0] if matches else None
 
     @property
+    def is_packed(self) -> bool:
+        """Beside a column of files, `pixels` is only a count."""
+        return PACKED_COLUMN in self.header and set(PATH_COLUMNS).isdisjoint(self.header)
+
+    @property
     def lists_files(self) -> bool:
         """Beside pixels, an `id` names no file."""
-        has_pixels = any(map(PIXEL_COLUMN.fullmatch, self.header))
+        has_pixels = self.is_packed or any(map(PIXEL_COLUMN.fullmatch, self.header))
         return any(name in PATH_COLUMNS for name in self.header) or not has_pixels
 
     def rows(self) -> Iterator[tuple[str, list[str]]]:
@@ -92,7 +100,10 @@ class Table:
         label, split = self.label(where, cells), self.column(("split",))
         if not label:
             raise UserError(f"{where} has no label. Give it one, or remove the line.")
-        role = default_role if split is None else SPLIT_NAMES.get(cells[split].lower())
+        if split is None and self.is_packed:
+            split = self.column(("usage",))
+        word = "" if split is None else cells[split].lower()
+        role = default_role if split is None else SPLIT_NAMES.get(USAGES.get(word, word))
         if role is None:
             raise UserError(f"{where} names an unknown split. Use train, val or test.")
         # Data frames write the class 3 as 3.0.
@@ -182,7 +193,9 @@ def _open(path: Path) -> Table:
                 for names in (PATH_COLUMNS, LABEL_COLUMNS)
             )
             table = Table(path, header, delimiter, line + 1)
-            if has_labels and (has_paths or any(map(PIXEL_COLUMN.fullmatch, header))):
+            if has_labels and (
+                has_paths or PACKED_COLUMN in header or any(map(PIXEL_COLUMN.fullmatch, header))
+            ):
                 return table
             if has_paths and (classes := _class_columns(table)):
                 return replace(table, classes=classes)
@@ -224,17 +237,23 @@ def _pixel_rows(
 ) -> Iterator[tuple[str, np.ndarray, str]]:
     numbered = {i: name for i, name in enumerate(table.header) if PIXEL_COLUMN.fullmatch(name)}
     columns = sorted(numbered, key=lambda i: [int(number) for number in re.findall(r"\d+", numbered[i])])
-    size = _image_size(table.path, len(columns), options)
+    count = len(columns)
     for where, cells in table.rows():
         role, name = table.split_and_class(where, cells, default_role)
         values = [cells[column] for column in columns]
+        if not columns:
+            values = cells[table.header.index(PACKED_COLUMN)].split()
+            if len(values) != (count := count or len(values)):
+                raise UserError(
+                    f"{where} has {len(values)} pixels where others have {count}. Mend that line."
+                )
         if table.delimiter != ",":
             values = [value.replace(",", ".") for value in values]
         try:
             pixels = np.array(values, np.float32)
         except ValueError as error:
             raise UserError(f"{where} has a pixel that is no number ({error}). Mend that line.") from None
-        yield role, pixels.reshape(*size, -1).transpose(2, 0, 1), name
+        yield role, pixels.reshape(*_image_size(table.path, count, options), -1).transpose(2, 0, 1), name
 
 
 def _image_size(path: Path, values: int, options: ImageOptions) -> tuple[int, int]:
@@ -244,5 +263,5 @@ def _image_size(path: Path, values: int, options: ImageOptions) -> tuple[int, in
         if values and values in (height * width, 3 * height * width):
             return height, width
     raise UserError(
-        f"{path} has {values} pixel columns, which make no square. Give --image-size HEIGHTxWIDTH."
+        f"{path} has {values} pixels a row, which make no square. Give --image-size HEIGHTxWIDTH."
     )

@@ -140,3 +140,19 @@ def test_a_label_that_looks_like_a_slip_is_pointed_out(stripes, stray):
     notes = " ".join(load_data(images, [*names[:-1], stray]).notes)
     assert f"one image each: {stray!r}" in notes
     assert (f"'cat' and {stray!r}" in notes) == (stray != "Total")
+
+
+def test_pixels_in_one_cell_are_read_with_their_own_splits(tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(18, 36))
+    usages = ["Training"] * 10 + ["PublicTest"] * 4 + ["PrivateTest"] * 4
+    rows = [f"{row % 2},{' '.join(map(str, images[row]))},{usage}" for row, usage in enumerate(usages)]
+    (path := tmp_path / "faces.csv").write_text("\n".join(["emotion,pixels,Usage", *rows]))
+    data = load_data(path)
+    for split, some in zip(
+        (data.train, data.validation, data.test), np.split(np.arange(18), [10, 14]), strict=True
+    ):
+        found = zip(split.images[:].flatten(1).tolist(), split.labels.tolist(), strict=True)
+        assert sorted(found) == sorted((images[row].tolist(), row % 2) for row in some)
+    path.write_text(path.read_text() + "\n0,1 2 3 4,Training")
+    with pytest.raises(UserError, match="line 20, has 4 pixels where others have 36"):
+        load_data(path)
