@@ -193,9 +193,7 @@ def _open(path: Path) -> Table:
                 for names in (PATH_COLUMNS, LABEL_COLUMNS)
             )
             table = Table(path, header, delimiter, line + 1)
-            if has_labels and (
-                has_paths or PACKED_COLUMN in header or any(map(PIXEL_COLUMN.fullmatch, header))
-            ):
+            if has_labels and (has_paths or not table.lists_files):
                 return table
             if has_paths and (classes := _class_columns(table)):
                 return replace(table, classes=classes)
@@ -238,6 +236,7 @@ def _pixel_rows(
     numbered = {i: name for i, name in enumerate(table.header) if PIXEL_COLUMN.fullmatch(name)}
     columns = sorted(numbered, key=lambda i: [int(number) for number in re.findall(r"\d+", numbered[i])])
     count = len(columns)
+    size = _image_size(table.path, count, options) if columns else None
     for where, cells in table.rows():
         role, name = table.split_and_class(where, cells, default_role)
         values = [cells[column] for column in columns]
@@ -253,7 +252,8 @@ def _pixel_rows(
             pixels = np.array(values, np.float32)
         except ValueError as error:
             raise UserError(f"{where} has a pixel that is no number ({error}). Mend that line.") from None
-        yield role, pixels.reshape(*_image_size(table.path, count, options), -1).transpose(2, 0, 1), name
+        size = size or _image_size(table.path, count, options)
+        yield role, pixels.reshape(*size, -1).transpose(2, 0, 1), name
 
 
 def _image_size(path: Path, values: int, options: ImageOptions) -> tuple[int, int]:
