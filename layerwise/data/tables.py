@@ -67,7 +67,7 @@ class Table:
     @property
     def is_packed(self) -> bool:
         """Beside a column of files, `pixels` is only a count."""
-        return PACKED_COLUMN in self.header and set(PATH_COLUMNS).isdisjoint(self.header)
+        return PACKED_COLUMN in self.header and self.column(PATH_COLUMNS) is None
 
     @property
     def lists_files(self) -> bool:

@@ -156,3 +156,12 @@ def test_pixels_in_one_cell_are_read_with_their_own_splits(tmp_path):
     path.write_text(path.read_text() + "\n0,1 2 3 4,Training")
     with pytest.raises(UserError, match="line 20, has 4 pixels where others have 36"):
         load_data(path)
+
+
+def test_a_count_of_pixels_beside_a_column_of_files_is_no_image(tmp_path, stripes):
+    images, labels = stripes(30)
+    for row, image in enumerate(images):
+        Image.fromarray(image).save(tmp_path / f"a{row}.png")
+    rows = [f"a{row},{label},144" for row, label in enumerate(labels)]
+    (path := tmp_path / "labels.csv").write_text("\n".join(["image_id,label,pixels", *rows]))
+    assert load_data(path).shape == (1, 12, 12)
