@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from layerwise.rules.shared.lesson import Lesson
     from layerwise.rules.shared.patch_space import PatchSpace, sample_patches
     from layerwise.rules.shared.rule import Rule, Trainer, register_rule, register_trainer
+    from layerwise.rules.shared.schedule import Schedule, training_batches
     from layerwise.solving.codes import code_book, obv, register_code
     from layerwise.solving.metrics import Score
     from layerwise.solving.moments import Moments
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from layerwise.solving.ridge import least_squares, solve
     from layerwise.training.diagnosis import diagnose
     from layerwise.training.fit import fit
+    from layerwise.training.own_head import fit_own_head
     from layerwise.training.suspects import suspect_labels
     from layerwise.training.updating import update
 
@@ -53,6 +55,7 @@ __all__ = [
     "Readout",
     "Resources",
     "Rule",
+    "Schedule",
     "Score",
     "Settings",
     "Split",
@@ -64,6 +67,7 @@ __all__ = [
     "export",
     "fit",
     "fit_lenet5",
+    "fit_own_head",
     "least_squares",
     "load",
     "load_data",
@@ -74,6 +78,7 @@ __all__ = [
     "sample_patches",
     "solve",
     "suspect_labels",
+    "training_batches",
     "update",
 ]
 
@@ -96,6 +101,7 @@ _HOMES = {
     "rules.shared.lesson": "Lesson",
     "rules.shared.patch_space": "PatchSpace sample_patches",
     "rules.shared.rule": "Rule register_rule Trainer register_trainer",
+    "rules.shared.schedule": "Schedule training_batches",
     "solving.codes": "code_book obv register_code",
     "solving.metrics": "Score",
     "solving.moments": "Moments",
@@ -103,6 +109,7 @@ _HOMES = {
     "solving.ridge": "least_squares solve",
     "training.diagnosis": "diagnose",
     "training.fit": "fit",
+    "training.own_head": "fit_own_head",
     "training.suspects": "suspect_labels",
     "training.updating": "update",
 }

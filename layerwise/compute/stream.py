@@ -18,6 +18,8 @@ IMAGES_PER_TURN = 64
 # Pixels a batch: a batch's activations then stay in the processor's cache.
 BATCH_PIXELS = 2**14
 GROUP_ROWS, GROUP_BYTES = 1024, 2**26
+# What is kept in half precision is clipped here, so that it cannot overflow.
+LARGEST_HALF = 6e4
 
 
 def batch_size(images: Images) -> int:

@@ -48,7 +48,7 @@ class Descent(Settings):
 
     ALWAYS_IN_KEY = frozenset({"epochs", "batch_size", "learning_rate", "weight_decay", "shift", "flip"})
 
-    epochs: PositiveInt = 3
+    epochs: Annotated[PositiveInt | PositiveFloat, Field(union_mode="left_to_right")] = 3
     batch_size: Annotated[int, Field(ge=2)] = 64
     learning_rate: PositiveFloat = 0.03
     weight_decay: NonNegativeFloat = 0.02

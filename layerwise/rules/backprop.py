@@ -22,12 +22,12 @@ class _Centre(nn.Module):
         return maps - maps.mean((0, 2, 3), keepdim=True)
 
 
-@register_trainer(BACKPROP)
+@register_trainer(BACKPROP, has_head=True)
 def train(specs: list[BlockSpec], lesson: Lesson) -> list[Freeze]:
-    """All blocks descend on one cross-entropy, through a head that is thrown away."""
+    """All blocks descend on one cross-entropy, through a linear head."""
     blocks = [TrainableBlock(spec, replace(lesson, depth=depth)) for depth, spec in enumerate(specs)]
     layers = [layer for block in blocks for layer in (block, _Centre())]
-    model = nn.Sequential(*layers[:-1], linear_head(specs[-1], len(lesson.book)))
+    model = nn.Sequential(*layers[:-1], head := linear_head(specs[-1], len(lesson.book)))
     model.to(device := lesson.stream.device)
     labels, weights = lesson.labels.to(device), lesson.weights.to(device)
     descent, source = lesson.plan.descent, lesson.generator("descent")
@@ -37,5 +37,7 @@ def train(specs: list[BlockSpec], lesson: Lesson) -> list[Freeze]:
         losses = F.cross_entropy(scores, labels[rows], reduction="none", label_smoothing=SMOOTHING)
         return (losses * weights[rows]).mean()
 
-    descend(model, loss, len(lesson.stream), descent, source)
+    descend(model, loss, len(lesson.stream), descent, source, lesson.progress)
+    if lesson.keep_head:
+        lesson.keep_head(lambda outputs, features: head[1:](features[-1]))
     return [block.frozen for block in blocks]

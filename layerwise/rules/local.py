@@ -43,7 +43,7 @@ class ChannelGroups(nn.Module):
         return (output.mean((2, 3)) - self.rest) @ self.mix
 
 
-@register_rule("local", uses_labels=True, uses_gradients=True)
+@register_rule("local", uses_labels=True, uses_gradients=True, uses_residual=False, has_head=True)
 def learn(spec: BlockSpec, lesson: Lesson) -> Block:
     plan, stream = lesson.plan, lesson.stream
     book = CODE_NORM * F.normalize(lesson.book, dim=1).to(stream.device)
@@ -64,5 +64,15 @@ def learn(spec: BlockSpec, lesson: Lesson) -> Block:
         losses = code_loss(squared_distances(model(maps), book), labels[rows], plan.loss, RUBBISH)
         return (losses * weights[rows]).mean()
 
-    descend(model, loss, len(stream), plan.descent, source)
-    return block.frozen(stream)
+    descend(model, loss, len(stream), plan.descent, source, lesson.progress)
+    frozen = block.frozen(stream)
+
+    def nearest_code(outputs: list[Tensor], features: list[Tensor]) -> Tensor:
+        code = (
+            head[1:](features[-1]) if isinstance(head, nn.Sequential) else head(outputs[-1] + frozen.centre)
+        )
+        return -squared_distances(code, book)
+
+    if lesson.keep_head and lesson.is_last:
+        lesson.keep_head(nearest_code)
+    return frozen

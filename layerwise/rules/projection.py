@@ -1,4 +1,8 @@
-"""Forward Projection (O'Shea and Rajendran): regress patches on random projections of input and label."""
+"""Filters that regress patches on random projections of input and label.
+
+The targets are those of Forward Projection (O'Shea and Rajendran), but this is not that method: the filters
+are rescaled and go into the standard block, where the authors use plain strided ReLU layers.
+"""
 
 import torch
 

@@ -22,6 +22,7 @@ class Activations:
     number_format: Format = "float32"
     features: tuple[Stream, ...] = ()
     quick: tuple[QuickBlock, ...] = ()
+    keeps_features: bool = True
 
     def through(self, block: BaseBlock) -> "Activations":
         quick, is_last = self._stand_in(block), self.blocks_to_come == 1
@@ -30,10 +31,9 @@ class Activations:
         # Only the standard block's output is known to stay within its range.
         stored_as = Tensor.half if type(block) is Block else Tensor.float
         maps = self.maps.then(quick if lowered else block).then(stored_as, None if is_last else self.cache)
+        room = self.cache if self.keeps_features else None
         features = (
-            self.maps.then(quick.features, self.cache)
-            if lowered and is_last
-            else maps.then(block.features, self.cache)
+            self.maps.then(quick.features, room) if lowered and is_last else maps.then(block.features, room)
         )
         return replace(
             self,

@@ -12,7 +12,7 @@ from layerwise.compute.team import Team
 from layerwise.data.dataset import Dataset, Shape
 from layerwise.network.block import BlockSpec
 from layerwise.network.plan import Plan
-from layerwise.rules.shared.rule import find_rule, rule_options
+from layerwise.rules.shared.rule import find_rule, rule_options, schedule_of, suited
 from layerwise.solving.codes import code_book
 from layerwise.solving.moments import CHUNK
 from layerwise.solving.node_systems import solver_bytes
@@ -34,7 +34,7 @@ def check_plan(plan: Plan, data: Dataset, resources: Resources = ONE_CPU_PROCESS
     """Check the plan's rule, options, code, precision and memory. Returns the bytes left for a cache."""
     if plan.readout == "auto":
         raise UserError("only a fit on a backbone chooses its kind of readout. Give --readout linear or rbf.")
-    plan = plan.for_classes(len(data.classes))
+    plan = suited(plan.for_classes(len(data.classes)), data.shape, len(data.classes))
     rule_options(plan)
     code_book(plan.code, len(data.classes), plan.m)
     fit_format(plan, data, resources)
@@ -104,8 +104,8 @@ def node_budget(
 
 
 def block_images(plan: Plan, data: Dataset) -> int:
-    """Moments settle on a sample of the training images, while descent gains from them all."""
-    wanted = plan.block_images if find_rule(plan.rule).uses_gradients else plan.chosen.block_images
+    """Moments settle on a sample of the training images, while learning in steps gains from them all."""
+    wanted = plan.block_images if schedule_of(plan) else plan.chosen.block_images
     return min(wanted or len(data.train), len(data.train))
 
 
@@ -154,8 +154,8 @@ def _batch_bytes(plan: Plan, data: Dataset) -> int:
     responses = [
         math.prod(size.output_shape) * spec.pool**2 for spec, size in plan.layout(data.shape, rule.block)
     ]
-    if rule.uses_gradients:
-        return 24 * min(plan.descent.batch_size, len(data.train)) * (math.prod(data.shape) + sum(responses))
+    if schedule := schedule_of(plan):
+        return 24 * min(schedule.batch_size, len(data.train)) * (math.prod(data.shape) + sum(responses))
     return 16 * batch_size(data.train.images) * (math.prod(data.shape) + max(responses))
 
 

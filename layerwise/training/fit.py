@@ -23,6 +23,7 @@ from layerwise.network.network import Network
 from layerwise.network.plan import BACKBONE_PLAN, Plan
 from layerwise.network.quick_pass import QuickPass
 from layerwise.network.stem import Preprocess, Stem
+from layerwise.rules.shared.rule import suited
 from layerwise.training.activations import Activations
 from layerwise.training.checkpoints import Checkpoints
 from layerwise.training.checks import block_images, check_plan, fit_format, lowered_batch
@@ -103,6 +104,7 @@ class _Run:
 
     def on_pixels(self, plan: Plan, data: Dataset) -> Network:
         resources, progress = self.resources, self.progress
+        plan = suited(plan, data.shape, len(data.classes))
         cache, n = Cache(check_plan(plan, data, resources)), block_images(plan, data)
         stored = self.stored(plan, data)
         number_format = resources.team.broadcast(fit_format(plan, data, resources))
@@ -129,6 +131,7 @@ class _Run:
 
     def on_backbone(self, plan: Plan, stem: Backbone, data: Dataset) -> Network:
         resources, progress = self.resources, self.progress
+        plan = suited(plan, stem.spec.maps, len(data.classes))
         cache = Cache(check_on_backbone(plan, stem, data, resources))
         stored = self.stored(plan, data, checksum(stem.buffers()), stem.spec.cut)
         network, known = self._empty(plan, stem, data, stem.seen), []

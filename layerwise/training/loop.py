@@ -22,7 +22,7 @@ def grow(
         block = teacher.learn_block(depth, activations.maps, residual)
         network.append(block)
         activations = activations.through(block)
-        if network.plan.residual and depth + 1 < teacher.depth:
+        if network.plan.residual and teacher.rule.uses_residual and depth + 1 < teacher.depth:
             readout = targets.quick_readout(activations.features[-1], network.cut_names[-1])
             residual = targets.residual(readout, activations.features[-1])
     return activations

@@ -12,14 +12,14 @@ from layerwise.base.errors import UserError
 from layerwise.base.progress import Progress
 from layerwise.compute.disk import gather
 from layerwise.compute.resources import Resources
-from layerwise.compute.stream import Cache, Stream
+from layerwise.compute.stream import LARGEST_HALF, Cache, Stream
 from layerwise.compute.team import ALONE
 from layerwise.data import Dataset, load_data
 from layerwise.data.limits import check_fits_disk, room_for_images
 from layerwise.network.backbone import Backbone
 from layerwise.network.network import Network
 from layerwise.network.plan import Plan
-from layerwise.rules.shared.rule import find_rule, rule_options
+from layerwise.rules.shared.rule import find_rule, rule_options, suited
 from layerwise.solving.codes import code_book
 from layerwise.solving.moments import check_finite
 from layerwise.training.activations import Activations
@@ -28,8 +28,6 @@ from layerwise.training.checks import CACHE_BYTES, block_images, check_readouts
 from layerwise.training.loop import grow
 from layerwise.training.targets import ClassTargets
 from layerwise.training.teacher import Teacher
-
-LARGEST_HALF = 6e4
 
 
 def stem_and_data(
@@ -57,7 +55,7 @@ def check_on_backbone(plan: Plan, stem: Backbone, data: Dataset, resources: Reso
     """As `check_plan`."""
     sizes, whitening = [stem.size().features], 0
     if plan.widths:
-        rule_options(plan)
+        rule_options(plan := suited(plan, stem.spec.maps, len(data.classes)))
         code_book(plan.code, len(data.classes), plan.m)
         layout = plan.layout(stem.spec.maps, find_rule(plan.rule).block)
         sizes += [size.features for _, size in layout]

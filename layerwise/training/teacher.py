@@ -1,16 +1,18 @@
 """Between the training loop and a rule: it sets each lesson, and freezes the block that comes back."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from layerwise.base.errors import UserError
 from layerwise.base.progress import Progress
 from layerwise.base.seeds import generator
-from layerwise.compute.stream import Stream
+from layerwise.compute.stream import Cache, Stream
 from layerwise.data.dataset import Shape
 from layerwise.network.block import BaseBlock
 from layerwise.network.plan import Plan
-from layerwise.rules.shared.lesson import Lesson
+from layerwise.rules.shared.lesson import Head, Lesson
 from layerwise.rules.shared.rule import find_rule, rule_options
 from layerwise.solving.codes import code_book
 from layerwise.solving.selection import sample_weights
@@ -19,7 +21,7 @@ from layerwise.training.targets import ClassTargets
 
 
 class Teacher:
-    """Learns the `depth` blocks of a plan, for inputs of this `shape`."""
+    """Learns the `depth` blocks of a plan, for inputs of this `shape`. `Lesson` explains the last two."""
 
     def __init__(
         self,
@@ -29,16 +31,20 @@ class Teacher:
         seed: int,
         checkpoints: Checkpoints,
         progress: Progress,
+        keep_head: Callable[[Head], None] | None = None,
+        cache: Cache | None = None,
     ) -> None:
         self.plan, self.targets, self.seed = plan, targets, seed
         self.checkpoints, self.progress = checkpoints, progress
-        self.rule = find_rule(plan.rule)
+        self.rule, self._keep_head, self._cache = find_rule(plan.rule), keep_head, cache
         specs = plan.blocks(shape, self.rule.block)
         self.depth, self._learn = len(specs), self.rule.learner(specs)
 
     def learn_block(self, depth: int, stream: Stream, residual: Tensor) -> BaseBlock:
         """The frozen block for this input `stream`, aimed at `residual` (n, k)."""
         self.progress(f"block{depth + 1}", depth, self.depth)
+        if depth == 0:
+            self._first_stream = stream
         channels, height, width = stream.shape
         spec = self.plan.block(depth, shape := (channels, height, width))
         if (block := self.checkpoints.stored_block(depth, spec)) is None:
@@ -56,7 +62,22 @@ class Teacher:
             sample_weights(labels, plan.class_weight),
             blocks_book(plan, self.targets.k, self.seed),
         )
-        return Lesson(stream, labels, residual, weights, book, plan, depth, self.seed, rule_options(plan))
+        return Lesson(
+            stream,
+            labels,
+            residual,
+            weights,
+            book,
+            plan,
+            depth,
+            self.seed,
+            rule_options(plan),
+            self._keep_head,
+            self.progress,
+            self._cache,
+            self._first_stream,
+            is_last=depth + 1 == self.depth,
+        )
 
     def _frozen(self, block: object) -> BaseBlock:
         if not isinstance(block, self.rule.block):

@@ -18,7 +18,7 @@ from layerwise.network.kept_features import forget_features
 from layerwise.network.network import Network
 from layerwise.network.plan import BACKBONE_PLAN, Plan
 from layerwise.network.storage import MANIFEST
-from layerwise.rules.shared.rule import TRAINERS
+from layerwise.rules.shared.rule import find_rule
 from layerwise.training.checks import check_plan
 from layerwise.training.diagnosis import Diagnosis, diagnose
 from layerwise.training.fit import fit
@@ -158,7 +158,7 @@ def _summarise(record: Record, plan: Plan, folder: Path) -> None:
         show(
             f"Fitting and validation ran in {lowered[0]}. The test images ran in float32, as the model does."
         )
-    if plan.rule in TRAINERS:
+    if (rule := find_rule(plan.rule)).uses_gradients and rule.feedback == "gradients":
         show(f"All blocks were trained at once, by {plan.rule}. That is a reference, not forward learning.")
     show(str(Diagnosis(**record["diagnosis"])))
     show(f"Fitted in {record['seconds']:.0f} s, and saved in {folder}")

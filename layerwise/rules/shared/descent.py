@@ -1,46 +1,58 @@
-"""The gradient loop shared by `local`, `backprop` and LeNet-5. The other rules never come here."""
+"""The gradient loop shared by `local`, `backprop` and LeNet-5."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain, count, islice
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from layerwise.base.errors import Diverged
+from layerwise.base.progress import Progress, silent
 from layerwise.network.plan import Descent
 
 WARM_UP = 0.15
 
 
 def descend(
-    model: nn.Module, loss: Callable[[Tensor], Tensor], n: int, descent: Descent, source: torch.Generator
+    model: nn.Module,
+    loss: Callable[[Tensor], Tensor],
+    n: int,
+    descent: Descent,
+    source: torch.Generator,
+    progress: Progress = silent,
 ) -> None:
     """Lower `loss(rows)` over shuffled batches of n samples by changing the model's free parameters."""
     free = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimiser = torch.optim.AdamW(free, descent.learning_rate, weight_decay=descent.weight_decay)
-    # Near-equal batches: a tiny last one would upset batch statistics.
     batches = max(1, n // descent.batch_size)
-    steps = descent.epochs * batches
+    steps = math.ceil(descent.epochs * batches)
     rise = math.ceil(WARM_UP * steps)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min((step + 1) / rise, (steps - step) / max(1, steps - rise))
     )
     model.train()
     with torch.enable_grad():
-        for epoch in range(descent.epochs):
-            for rows in torch.randperm(n, generator=source).tensor_split(batches):
-                value = loss(rows)
-                if not value.isfinite():
-                    raise Diverged(
-                        f"the loss diverged in epoch {epoch + 1}. "
-                        f"Lower `learning_rate` from {descent.learning_rate:g}."
-                    )
-                value.backward()
-                optimiser.step()
-                optimiser.zero_grad()
-                schedule.step()
+        for step, rows in enumerate(shuffled_batches(n, descent.batch_size, steps, source)):
+            progress("training", step, steps)
+            value = loss(rows)
+            if not value.isfinite():
+                raise Diverged(
+                    f"the loss diverged in epoch {step // batches + 1}. "
+                    f"Lower `learning_rate` from {descent.learning_rate:g}."
+                )
+            value.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
     model.eval()
+
+
+def shuffled_batches(n: int, size: int, steps: int, source: torch.Generator) -> Iterator[Tensor]:
+    """The rows of each step. They are near equal in number: a tiny last batch would upset its statistics."""
+    epochs = (torch.randperm(n, generator=source).tensor_split(max(1, n // size)) for _ in count())
+    return islice(chain.from_iterable(epochs), steps)
 
 
 def augment(images: Tensor, descent: Descent, source: torch.Generator) -> Tensor:

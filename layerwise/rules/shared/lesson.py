@@ -1,14 +1,20 @@
 """What a rule is given to learn a block from."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from layerwise.base.seeds import generator
-from layerwise.compute.stream import Stream
+from layerwise.base.progress import Progress, silent
+from layerwise.base.seeds import generator, seeded
+from layerwise.compute.stream import Cache, Stream
 from layerwise.network.plan import Plan
+
+Head = Callable[[list[Tensor], list[Tensor]], Tensor]
+"""A rule's own classifier: from each frozen block's output, and each one's features, to scores (n, k)."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,19 @@ class Lesson:
     seed: int
     options: Any = None
     """The plan's `options`, as an instance of the class that the rule declared."""
+    keep_head: Callable[[Head], None] | None = None
+    """Takes the rule's own head, once it is trained. None where only the blocks are wanted."""
+    progress: Progress = silent
+    cache: Cache | None = None
+    """Room for a head's inputs, to pass to `stream.then`."""
+    first_stream: Stream | None = None
+    """The first block's input."""
+    is_last: bool = False
 
     def generator(self, purpose: str) -> torch.Generator:
         """Random numbers that depend on nothing but the seed, the depth and this `purpose`."""
         return generator(self.seed, self.depth, purpose)
+
+    def seeded(self, purpose: str) -> AbstractContextManager[None]:
+        """Within it, torch's own layers start from such numbers too."""
+        return seeded(self.seed, self.depth, purpose)

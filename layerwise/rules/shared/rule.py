@@ -2,19 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
 
 from layerwise.base.errors import UserError, unknown_name
 from layerwise.base.settings import Settings
 from layerwise.compute.stream import Stream
+from layerwise.data.dataset import Shape
 from layerwise.network.block import BaseBlock, BlockSpec
 from layerwise.network.conv_block import Block
-from layerwise.network.plan import Plan
+from layerwise.network.plan import Descent, Plan
 from layerwise.rules.shared.lesson import Lesson
+from layerwise.rules.shared.schedule import Schedule
 
 Learn = Callable[[BlockSpec, Lesson], BaseBlock]
 Freeze = Callable[[Stream], BaseBlock]
 """Gives a trained block its final form, from its input once the blocks before it are frozen."""
-Train = Callable[[list[BlockSpec], Lesson], Sequence[Freeze]]
+Train = Callable[[list[BlockSpec], Lesson], Sequence[BaseBlock | Freeze]]
+Suit = Callable[[Plan, Shape, int], Plan]
+Feedback = Literal["none", "direct", "gradients"]
+TrainT = TypeVar("TrainT", bound=Train)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +30,10 @@ class Declared:
     uses_gradients: bool = False
     block: type[BaseBlock] = Block
     options: type[Settings] | None = None
+    uses_residual: bool = True
+    has_head: bool = False
+    suit: Suit | None = None
+    feedback: Feedback = "none"
 
 
 @dataclass(frozen=True)
@@ -51,14 +61,15 @@ class Trainer(Declared):
 
     def learner(self, specs: list[BlockSpec]) -> Learn:
         """Trains when first asked, then hands the blocks out, so that the ordinary loop measures them."""
-        trained: list[Freeze] = []
+        trained: list[BaseBlock | Freeze] = []
 
         def hand_out(spec: BlockSpec, lesson: Lesson) -> BaseBlock:
             if not trained:
                 # A resumed fit arrives at a later block, but training always starts from the images.
-                images = replace(lesson.stream, steps=lesson.stream.steps[:1], kept=None, done=0)
+                images = lesson.first_stream or lesson.stream
                 trained.extend(self.train(specs, replace(lesson, stream=images, depth=0)))
-            return trained[lesson.depth](lesson.stream)
+            given = trained[lesson.depth]
+            return given if isinstance(given, BaseBlock) else given(lesson.stream)
 
         return hand_out
 
@@ -75,6 +86,9 @@ def register_rule(
     uses_gradients: bool = False,
     block: type[BaseBlock] = Block,
     options: type[Settings] | None = None,
+    uses_residual: bool = True,
+    has_head: bool = False,
+    suit: Suit | None = None,
 ) -> Callable[[Learn], Learn]:
     """Make a function `learn(spec, lesson) -> block` available by `name` to plans, studies and commands.
 
@@ -82,11 +96,23 @@ def register_rule(
     `uses_gradients`: it learns from all the training images, and studies tune its learning rate.
     `block`: the class of the blocks that it returns, by which a plan is sized and checked before training.
     `options`: a `Settings` class with a default for each field. The checked values are `lesson.options`.
+    `uses_residual`: it reads `lesson.residual`, for which a readout is solved after each block.
+    `has_head`: it passes a classifier of its own to `lesson.keep_head`, wherever that is set.
+    `suit`: from a plan, the images' shape and k to the plan that it runs, such as one with its own widths.
     """
 
     def register(learn: Learn) -> Learn:
         RULES[name] = Rule(
-            name, learn, uses_labels, shares_work, uses_gradients=uses_gradients, block=block, options=options
+            name,
+            learn,
+            uses_labels,
+            shares_work,
+            uses_gradients=uses_gradients,
+            block=block,
+            options=options,
+            uses_residual=uses_residual,
+            has_head=has_head,
+            suit=suit,
         )
         return learn
 
@@ -100,15 +126,28 @@ def register_trainer(
     uses_gradients: bool = True,
     block: type[BaseBlock] = Block,
     options: type[Settings] | None = None,
-) -> Callable[[Train], Train]:
+    has_head: bool = False,
+    suit: Suit | None = None,
+    feedback: Feedback = "gradients",
+) -> Callable[[TrainT], TrainT]:
     """As `register_rule`, for a function `train(specs, lesson)` that learns all blocks from the images.
 
-    It returns one function a block, which is given that block's input stream and returns the block.
+    It returns the blocks. In place of one, it may return a function from its input stream to the block.
+    `feedback` is what reaches a block from those after it: "none", a "direct" signal, or "gradients".
     """
 
-    def register(train: Train) -> Train:
+    def register(train: TrainT) -> TrainT:
         TRAINERS[name] = Trainer(
-            name, train, uses_labels, uses_gradients=uses_gradients, block=block, options=options
+            name,
+            train,
+            uses_labels,
+            uses_gradients=uses_gradients,
+            block=block,
+            options=options,
+            uses_residual=False,
+            has_head=has_head,
+            suit=suit,
+            feedback=feedback,
         )
         return train
 
@@ -124,6 +163,26 @@ def find_rule(name: str) -> Rule | Trainer:
     if (found := RULES.get(name) or TRAINERS.get(name)) is None:
         raise unknown_name("rule", name, rule_names())
     return found
+
+
+def suited(plan: Plan, shape: Shape, k: int) -> Plan:
+    """The plan as its rule runs it, on inputs of this shape and k classes."""
+    suit = find_rule(plan.rule).suit
+    return suit(plan, shape, k) if suit else plan
+
+
+def schedule_of(plan: Plan) -> Schedule | Descent | None:
+    """The settings of its rule's steps. None for a rule in closed form."""
+    if isinstance(options := rule_options(plan), Schedule):
+        return options
+    return plan.descent if find_rule(plan.rule).uses_gradients else None
+
+
+def rescheduled(plan: Plan, **changes: object) -> Plan:
+    """The plan with these changes to what `schedule_of` gives."""
+    if isinstance(schedule_of(plan), Schedule):
+        return plan.but(options={plan.rule: changes})
+    return plan.but(descent=changes)
 
 
 def rule_options(plan: Plan) -> Settings | None:

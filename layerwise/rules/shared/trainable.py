@@ -70,10 +70,10 @@ class _Scaled(nn.Linear):
         return super().forward(features * self.in_features**-0.5)
 
 
-def linear_head(spec: BlockSpec, outputs: int) -> nn.Module:
-    """A head that sees what the block's readout will see. It is thrown away after training."""
+def linear_head(spec: BlockSpec, outputs: int) -> nn.Sequential:
+    """A head whose first step gives the features that the block's readout will see."""
     return nn.Sequential(
         _Pooled(spec),
-        nn.BatchNorm1d(spec.features, affine=False, track_running_stats=False),
+        nn.BatchNorm1d(spec.features, affine=False),
         _Scaled(spec.features, outputs),
     )
