@@ -25,6 +25,9 @@ DATA_HELP = (
     "sample, mnist, fashion-mnist, cifar10, cifar100, or a path to class folders, .npz, .npy, CSV, IDX or"
     " CIFAR files."
 )
+RULES_HELP = (
+    "obv (default), random, patches, projection, local, forward-forward, cwcomp, softhebb, dfa or backprop."
+)
 Data = Annotated[str, Option(metavar="D", help=DATA_HELP)]
 ImageSize = Annotated[str | None, Option(metavar="SIZE", help="Resize to SIDE or HEIGHTxWIDTH pixels.")]
 Skip = Annotated[bool, Option("--skip-unreadable", help="Skip and count image files that cannot be read.")]
@@ -36,7 +39,7 @@ Plugins = Annotated[
 Wandb = Annotated[str | None, Option(metavar="online|offline|disabled", help="Log to Weights & Biases.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run in the --out folder.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and all else on stderr.")]
-Size = Annotated[str, Option(metavar="quick|full", help="Minutes, or up to an hour, on 2 cores.")]
+Size = Annotated[str, Option(metavar="quick|full", help="Minutes, or hours, on 2 cores.")]
 Weights = Annotated[str | None, Option(metavar="none|balanced", help="Weigh rare classes up.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where the heavy products run.")]
 Memory = Annotated[str | None, Option(metavar="SIZE", help="A budget for each process, such as 2GiB.")]
@@ -72,6 +75,10 @@ SWITCHES = (
 )
 
 
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, (name.strip("[]' ") for name in text.split(","))))
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         typer.echo(f"layerwise {__version__}")
@@ -102,23 +109,35 @@ def study(
     image_size: ImageSize = None,
     skip_unreadable: Skip = False,
     plugins: Plugins = None,
+    rules: Annotated[
+        str | None, Option(metavar="A,B", help="The rules to compare. The first is set against the rest.")
+    ] = None,
+    budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="In the rules study: the longest training time.")
+    ] = None,
 ) -> None:
     """Run a study and write its report."""
     from studies.commands import study
     from studies.commands.options import Machine, Output, Source
 
     source, output = Source(data, image_size, skip_unreadable), Output(out, overwrite, wandb)
+    flags = {"seeds": seeds, "rules": None if rules is None else _names(rules), "budget": budget}
     raise typer.Exit(
-        study.run(name, source, output, size, seeds, config, Machine(device, memory), plugins or [])
+        study.run(name, source, output, size, flags, config, Machine(device, memory), plugins or [])
     )
 
 
 @app.command()
-def report(folder: Annotated[Path, Argument(metavar="DIR", help="A folder with a results.json.")]) -> None:
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder with a results.json.")],
+    paper: Annotated[
+        bool, Option("--paper", help="Also write PDF figures and LaTeX tables, in DIR/paper.")
+    ] = False,
+) -> None:
     """Rebuild a report's pages from its results.json, with no training."""
     from studies.commands import report
 
-    report.run(folder)
+    report.run(folder, paper)
 
 
 @app.command()
@@ -164,9 +183,7 @@ def data(
 def fit(
     out: Annotated[Path, Option(help="The model's folder.")],
     data: Data = "sample",
-    rule: Annotated[
-        str | None, Option(help="obv (default), random, patches, projection, local, backprop.")
-    ] = None,
+    rule: Annotated[str | None, Option(help=RULES_HELP)] = None,
     code: Annotated[str | None, Option(help="obv (default), bnv, bpv, nov or random.")] = None,
     preset: Annotated[str | None, Option(metavar="fast|balanced|best", help="[default: fast]")] = None,
     widths: Annotated[str | None, Option(metavar="48,96,192", help="Each block's filters.")] = None,
@@ -367,8 +384,9 @@ def probe(
     from studies.commands.options import Machine, Output, Source
 
     source = Source(data, image_size, skip_unreadable, train_size, validation_size, test_size)
-    names = tuple(filter(None, (name.strip("[]' ") for name in (cuts or "").split(","))))
-    request = probe.Request(tuple(models), names, all_cuts, untrained, save_features, seed, seeds)
+    request = probe.Request(
+        tuple(models), _names(cuts or ""), all_cuts, untrained, save_features, seed, seeds
+    )
     flags = {"classifier": classifier, "pooling": pooling, "features": features, "class_weight": class_weight}
     flags |= {"bfloat16": bfloat16 or None, "channel_axis": channel_axis}
     if list_cuts:

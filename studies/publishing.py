@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -26,10 +27,13 @@ COMMANDS = {
     "sensitivity-cifar10": "study sensitivity --data cifar10 --size full",
     "loss-spikes-cifar10": "study loss-spikes --data cifar10 --size full",
     "lenet5-mnist": "study lenet5 --data mnist --size full",
+    "rules-cifar10": "study rules --data cifar10 --size full",
     "probe-resnet-50-cifar10": f"probe hf:microsoft/resnet-50 {PROBE}",
     "probe-dinov2-small-cifar10": f"probe hf:facebook/dinov2-small {PROBE}",
 }
 PUBLISHED = "published"
+# These are races against the clock, so each has the machine to itself.
+TIMED = {"rules-cifar10"}
 
 
 def publish(run: Path, folder: Path) -> None:
@@ -60,11 +64,16 @@ def main(
     def run(name: str) -> int:
         command = [sys.executable, "-m", "layerwise", *shlex.split(COMMANDS[name]), "--out", str(work / name)]
         # The thread count changes rounding, so one thread gives the same numbers on any count of cores.
-        return subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}).returncode
+        threads = {"OMP_NUM_THREADS": "2" if name in TIMED else "1"}
+        return subprocess.run(command, env=os.environ | threads).returncode
 
     names, failed = list(dict.fromkeys(names or COMMANDS)), []
     with ThreadPoolExecutor(jobs) as pool:
-        for name, status in zip(names, pool.map(run, names), strict=True):
+        shared, timed = (
+            [name for name in names if name not in TIMED],
+            [name for name in names if name in TIMED],
+        )
+        for name, status in zip(shared + timed, chain(pool.map(run, shared), map(run, timed)), strict=True):
             if status:
                 failed.append(name)
             else:

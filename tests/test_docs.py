@@ -31,7 +31,7 @@ def examples(language):
 
 
 @pytest.mark.parametrize("code", examples("python"))
-def test_python_examples_run_and_show_or_save_something(code, capsys):
+def test_python_examples_run_and_show_or_save_something(code, capsys, forget_plugins):
     exec(code, {})
     assert capsys.readouterr().out or Path("small/model.json").is_file()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, starmap
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from layerwise.base.copying import copy_of
 from layerwise.base.errors import UserError, unknown_name
 from layerwise.base.files import checksum
+from layerwise.base.frames import data_frame
 from layerwise.base.progress import Progress, silent
 from layerwise.base.seeds import digest
 from layerwise.compute import int8
@@ -38,7 +39,11 @@ from layerwise.network.quick_pass import QuickPass
 from layerwise.network.stem import Preprocess, Stem
 from layerwise.network.storage import LEDGER, PROGRAM, SEEN, Architecture, model_files, write_model
 from layerwise.network.views import view
+from layerwise.solving.rbf_readout import RbfReadout
 from layerwise.solving.readout import BaseReadout, Readout
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 FUSED = "fused"
 # The key of a stem's readouts. Its cut's own name may have dots, which a module's may not.
@@ -256,6 +261,27 @@ class Network(nn.Module):
         flops = accumulate(self.views * size.flops for size in sizes.values())
         parameters = accumulate(size.parameters for size in sizes.values())
         return dict(zip(sizes, zip(flops, parameters, strict=True), strict=True))
+
+    def table(self) -> "DataFrame":
+        """One row a cut: its output's `shape`, its `features`, the costs so far, and its accuracy."""
+        columns = ["cut", "shape", "features", "flops", "parameters", "validation_accuracy"]
+        cuts = zip(self.sizes().items(), self.costs().values(), self.cut_readouts, strict=True)
+        rows = (
+            (name, size.output_shape, size.features, *costs, float(readout.validation_accuracy))
+            for (name, size), costs, readout in cuts
+        )
+        return data_frame(rows, columns).set_index("cut")
+
+    def __repr__(self) -> str:
+        widths = ", ".join(str(block.spec.width) for block in self.blocks)
+        parts = [f"{'×'.join(map(str, self.image_shape))} images", f"{len(self.classes):,} classes"]
+        parts += [f"a stem cut at {self.stem.cut_name}"] if self.stem.cut_name else []
+        parts += [f"{self.plan.rule} blocks of widths {widths}"] if widths else []
+        if self.readouts:
+            kind = "rbf" if isinstance(self.readout, RbfReadout) else type(self.readout).__name__
+            accuracy = float(self.readout.validation_accuracy)
+            parts.append(f"{'linear' if kind == 'Readout' else kind} readout, {accuracy:.1%} on validation")
+        return f"<{type(self).__name__}: {'; '.join(parts)}>"
 
     def truncate(self, cut: str, fused: bool = False) -> Self:
         """A copy that ends at `cut`, with that cut's readout or, if `fused`, one over all cuts up to it."""

@@ -1,12 +1,14 @@
 """What probing a network finds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from layerwise.base.errors import unknown_name
+from layerwise.base.frames import data_frame
 from layerwise.data.framing import Framing
 from layerwise.data.scale import Scale
 from layerwise.solving.metrics import Score
@@ -14,6 +16,9 @@ from layerwise.solving.readout import BaseReadout
 from probes.cuts.pooling import Pool
 from probes.cuts.subject import Subject
 from probes.cuts.truncated import Truncated
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,19 @@ class ProbeResult:
             if cut.name == name:
                 return cut
         raise unknown_name("probed cut", name, [cut.name for cut in self.cuts])
+
+    def __repr__(self) -> str:
+        cut = self.recommended
+        return (
+            f"<ProbeResult: {len(self.cuts) - 1} cuts; {len(self.classes):,} classes; recommended {cut.name},"
+            f" {cut.test_accuracy:.1%} on test images>"
+        )
+
+    def table(self) -> "DataFrame":
+        """One row a cut, with the single values of a `ProbedCut`."""
+        columns = [each.name for each in fields(ProbedCut) if each.repr]
+        rows = ([getattr(cut, name) for name in columns] for cut in self.cuts)
+        return data_frame(rows, columns).set_index("name").rename_axis("cut")
 
     @property
     def best(self) -> ProbedCut:

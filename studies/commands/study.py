@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from studies.catalog import find_study
 from studies.commands.options import Machine, Output, Source, load_plugins, typed_command
@@ -9,9 +10,7 @@ from studies.commands.terminal import announce, describe, point_to_fit, progress
 from studies.runs.config import configured
 from studies.runs.folder import stored_input
 from studies.study.runner import run_study
-
-# Studies train dozens of small networks, so photographs are shrunk further than for one fit.
-PHOTO_SIDE = 32
+from studies.study.study import PHOTO_SIDE
 
 
 def run(
@@ -19,7 +18,7 @@ def run(
     source: Source,
     output: Output,
     size: str,
-    seeds: int | None,
+    flags: dict[str, Any],
     config: Path | None,
     machine: Machine,
     plugins: Sequence[Path],
@@ -28,7 +27,7 @@ def run(
     with machine.resources() as resources:
         fingerprints = load_plugins(plugins)
         kind = find_study(name)
-        settings = configured(kind.defaults(size), config, seeds=seeds)
+        settings = configured(kind.defaults(size), config, **flags)
         tracker = output.tracker(resources.team)
         study = kind(settings, source.load(photo_side=PHOTO_SIDE, memory=resources.memory), resources)
         folder = output.folder_or(name, study.data.name)

@@ -17,15 +17,22 @@ from PIL import Image
 from studies.report.palette import looks
 from studies.runs.findings import Heatmap, Intervals, Lines, Panel, Picture, number
 
-WIDTH = 4.9
-STYLE: dict[Any, Any] = {
+WIDTH, COLUMN_WIDTH = 4.9, 3.3
+UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+SIZES: dict[Any, float] = {
     "font.size": 10,
-    "axes.titlesize": 10.5,
+    "figure.titlesize": 10.5,
+    "legend.fontsize": 10,
+    "lines.markersize": 6,
+    "lines.linewidth": 1.5,
+}
+STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "text.parse_math": False,  # A class may be called $x_$.
     "svg.fonttype": "none",  # Left as text, so that the reader's own fonts show any script.
     "svg.hashsalt": "layerwise",
+    "pdf.fonttype": 42,  # Many journals refuse the default, Type 3.
     "savefig.dpi": 150,
 }
 SERIES_STYLES: dict[str, dict[str, Any]] = {
@@ -39,8 +46,14 @@ SERIES_STYLES: dict[str, dict[str, Any]] = {
 MAX_TICKS = 32
 
 
-def draw(panel: Panel, file_format: str = "svg") -> bytes:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+def draw_for_print(panel: Panel) -> bytes:
+    """A PDF as wide as one column of a two-column paper."""
+    return draw(panel, "pdf", COLUMN_WIDTH / WIDTH)
+
+
+def draw(panel: Panel, file_format: str = "svg", scale: float = 1.0) -> bytes:
+    sizes = {name: scale * size for name, size in SIZES.items()}
+    with matplotlib.rc_context(STYLE | sizes), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((WIDTH, 3.4), layout="constrained")
         axes = figure.subplots()
@@ -54,10 +67,15 @@ def draw(panel: Panel, file_format: str = "svg") -> bytes:
             case Picture():
                 _picture(figure, axes, panel)
         if panel.title:
-            figure.suptitle(textwrap.fill(panel.title, 56), fontsize=10.5, fontweight="bold")
+            figure.suptitle(textwrap.fill(panel.title, 56), fontweight="bold")
+        figure.set_size_inches(scale * figure.get_size_inches())
         content = io.BytesIO()
-        figure.savefig(content, format=file_format, metadata={"Date": None} if file_format == "svg" else None)
+        figure.savefig(content, format=file_format, metadata=UNDATED.get(file_format))
         return content.getvalue()
+
+
+def _scaled(size: float) -> float:
+    return size * float(matplotlib.rcParams["font.size"]) / SIZES["font.size"]
 
 
 def _floats(values: Any) -> np.ndarray:
@@ -83,7 +101,7 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
     handles: list[tuple[Any, str]] = []
     for each in panel.series:
         colour, marker = palette[each.colour or each.name]
-        options = {"color": colour, "marker": marker, "markersize": 5, **SERIES_STYLES[each.style]}
+        options = {"color": colour, "marker": marker, "markersize": _scaled(5), **SERIES_STYLES[each.style]}
         (line,) = axes.plot(each.x, _floats(each.y), **options)
         handles.append((line, each.name))
         if each.low and each.high and (each.style == "points" or len(each.x) == 1):
@@ -108,7 +126,9 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
         columns = max(1, min(3, 62 // (max(map(len, names)) + 6)))
         figure.set_figheight(3.2 + 0.2 * -(-len(names) // columns))
         lines = [line for line, _ in handles]
-        figure.legend(lines, names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+        figure.legend(
+            lines, names, loc="outside lower center", ncols=columns, frameon=False, fontsize=_scaled(9)
+        )
 
 
 def _intervals(figure: Figure, axes: Axes, panel: Intervals) -> None:
@@ -138,14 +158,16 @@ def _heatmap(figure: Figure, axes: Axes, panel: Heatmap) -> None:
     figure.colorbar(image, ax=axes, label=panel.scale_label)
     for axis, labels in ((axes.xaxis, panel.columns), (axes.yaxis, panel.rows)):
         places = range(0, len(labels), -(-len(labels) // MAX_TICKS))
-        axis.set_ticks(places, [_short(labels[place]) for place in places], fontsize=8)
+        axis.set_ticks(places, [_short(labels[place]) for place in places], fontsize=_scaled(8))
     axes.tick_params(axis="x", rotation=90 * slanted)
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
     if panel.digits is not None and len(panel.columns) <= 12 and len(panel.rows) <= MAX_TICKS:
         for (row, column), value in np.ndenumerate(values):
             dark = (abs(value) / high if low < 0 else (value - low) / (high - low)) > 0.6
             text = number(float(value), panel.digits)
-            axes.text(column, row, text, ha="center", va="center", fontsize=7.5, color="w" if dark else "k")
+            axes.text(
+                column, row, text, ha="center", va="center", fontsize=_scaled(7.5), color="w" if dark else "k"
+            )
 
 
 def _picture(figure: Figure, axes: Axes, panel: Picture) -> None:

@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from studies.runs.records import Outcome
+from studies.runs.records import Outcome, trial_rows
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
@@ -22,21 +22,6 @@ def _inert(cell: Any) -> Any:
 
 
 def trials_csv(outcomes: Sequence[Outcome]) -> str:
-    """One row a trial, with a column for each single value that its record holds."""
-    rows = []
-    for outcome in outcomes:
-        record = dict(outcome.record)
-        record |= {
-            cut["name"]: {k: v for k, v in cut.items() if k != "name"} for cut in record.pop("cuts", [])
-        }
-        rows.append(dict(_flat({**outcome.model_dump(exclude={"record"}), **record})))
+    rows = trial_rows(outcomes)
     columns = list(dict.fromkeys(column for row in rows for column in row))
     return csv_text([columns, *([row.get(column) for column in columns] for row in rows)])
-
-
-def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, dict) and key != "png":
-            yield from _flat(value, f"{prefix}{key}.")
-        elif key not in ("correct", "png") and not isinstance(value, list):
-            yield prefix + key, value

@@ -178,5 +178,8 @@ class Findings(FindingsPart):
     def all_figures(self) -> list[Figure]:
         return [*filter(None, [self.figure]), *(f for section in self.sections for f in section.figures)]
 
+    def all_tables(self) -> list[Table]:
+        return [table for section in self.sections for table in section.tables]
+
     def all_claims(self) -> list[Claim]:
         return [*self.claims, *(claim for section in self.sections for claim in section.claims)]

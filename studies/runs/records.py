@@ -1,7 +1,7 @@
 """Records: what a trial measured, as plain JSON. Their types say which keys they have."""
 
 import base64
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, TypedDict, TypeVar
 
 import numpy as np
@@ -82,6 +82,26 @@ class Outcome(BaseModel):
     record: Record = {}
 
 
+def trial_rows(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+    """One row a trial, with a column for each single value that its record holds."""
+    rows = []
+    for outcome in outcomes:
+        record = dict(outcome.record)
+        record |= {
+            cut["name"]: {k: v for k, v in cut.items() if k != "name"} for cut in record.pop("cuts", [])
+        }
+        rows.append(dict(_flat({**outcome.model_dump(exclude={"record"}), **record})))
+    return rows
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict) and key != "png":
+            yield from _flat(value, f"{prefix}{key}.")
+        elif key not in ("correct", "png") and not isinstance(value, list):
+            yield prefix + key, value
+
+
 def pack(correct: Tensor) -> str:
     """The booleans `correct` (n) as text, a bit each. Paired intervals need them image by image."""
     return f"{len(correct)}:{base64.b64encode(np.packbits(correct.numpy()).tobytes()).decode()}"
@@ -137,6 +157,7 @@ def measure(
     """Score `network` on the test images of `data`: by its fused readout, and under `cuts` by each block."""
     scores = Recall.of(network, resources, progress).scores(data.test)
     blocks = dict(zip(network.cut_names[::-1], network.blocks[::-1], strict=False))
+    sizes = network.sizes()
     test = {name: Score.of(each, data.test.labels) for name, each in scores.items()}
     cuts: list[BlockRecord] = [
         {
@@ -144,7 +165,7 @@ def measure(
             **scored(float(readout.get_buffer("validation_accuracy")), test[name]),
             "flops": flops,
             "parameters": parameters,
-            "features": blocks[name].spec.features if name in blocks else network.stem.size().features,
+            "features": sizes[name].features,
             "penalty": float(readout.get_buffer("penalty")),
             "filled": blocks[name].filled if name in blocks else 0,
         }
@@ -152,11 +173,14 @@ def measure(
             network.costs().items(), network.cut_readouts, strict=True
         )
     ]
-    plan = network.plan.model_dump(mode="json", exclude_defaults=True, exclude={"readout"})
-    plan |= (
-        {"readout": network.plan.readout} if network.plan.readout != "linear" else {}
-    )  # As `Plan.stored` reads it.
+    plan = stored_plan(network.plan)
     return {**scored(float(network.readout.validation_accuracy), test[FUSED]), "cuts": cuts, "plan": plan}
+
+
+def stored_plan(plan: Plan) -> dict[str, Any]:
+    """The few values from which `Plan.stored` makes this plan again."""
+    values = plan.model_dump(mode="json", exclude_defaults=True, exclude={"readout"})
+    return values | ({"readout": plan.readout} if plan.readout != "linear" else {})
 
 
 def probed(cut: ProbedCut) -> ProbeRecord:

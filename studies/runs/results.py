@@ -4,19 +4,23 @@ import platform
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from pydantic import BaseModel
 
 from layerwise.base.errors import UserError
 from layerwise.base.files import read_document
+from layerwise.base.frames import data_frame
 from layerwise.compute.allowance import memory_allowed
 from layerwise.data import Dataset
 from layerwise.training.fit import METHOD_VERSION
 from studies.runs.checkout import DIRTY, current_commit
 from studies.runs.findings import Findings, counted
-from studies.runs.records import Outcome
+from studies.runs.records import Outcome, trial_rows
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 RESULTS = "results.json"
 
@@ -53,6 +57,13 @@ class DataSummary(BaseModel):
         )
 
 
+def hardware() -> str:
+    return (
+        f"{platform.system()} {platform.machine()} ({torch.backends.cpu.get_cpu_capability()}), "
+        f"{counted(torch.get_num_threads(), 'thread')}, {memory_allowed() / 2**30:.0f} GiB"
+    )
+
+
 class Provenance(BaseModel):
     """How a run was made. Older results have no `date` or `commit`."""
 
@@ -69,15 +80,11 @@ class Provenance(BaseModel):
     def here(cls, command: str, seconds: float) -> "Provenance":
         """For a `command` that has just taken this many `seconds` on this machine."""
         versions = {name: version(name) for name in ("layerwise", "torch", "numpy", "scipy")}
-        hardware = (
-            f"{platform.system()} {platform.machine()} ({torch.backends.cpu.get_cpu_capability()}), "
-            f"{counted(torch.get_num_threads(), 'thread')}, {memory_allowed() / 2**30:.0f} GiB"
-        )
         versions |= {"method": str(METHOD_VERSION), "python": platform.python_version()}
         return cls(
             command=command,
             versions=versions,
-            hardware=hardware,
+            hardware=hardware(),
             seconds=seconds,
             date=datetime.now(UTC).date().isoformat(),
             commit=current_commit(),
@@ -96,6 +103,8 @@ class Provenance(BaseModel):
 
 
 class Results(BaseModel):
+    """What a study or a probe found. Its tables come as pandas DataFrames."""
+
     format_version: int = 1
     study: str
     question: str
@@ -104,6 +113,32 @@ class Results(BaseModel):
     provenance: Provenance
     findings: Findings
     trials: list[Outcome]
+
+    def __repr__(self) -> str:
+        return (
+            f"<Results of {self.study} on {self.data.name}, {counted(len(self.trials), 'trial')}:"
+            f" {self.answer}>"
+        )
+
+    __str__ = __repr__
+
+    @property
+    def answer(self) -> str:
+        return self.findings.answer
+
+    def table(self) -> "DataFrame":
+        """One row a trial, with the columns of `trials.csv`. Accuracies run from 0 to 1."""
+        return data_frame(trial_rows(self.trials))
+
+    def claims(self) -> "DataFrame":
+        """One row a claim, with its verdict, its `value`, and the `low` and `high` ends of its interval."""
+        claims = self.findings.all_claims()
+        return data_frame(c.model_dump(exclude={"estimate", "digits"}) | dict(c.estimate) for c in claims)
+
+    def tables(self) -> "dict[str, DataFrame]":
+        """The report's own tables, as text, by their number in `--paper` and their caption."""
+        numbered = enumerate(self.findings.all_tables(), 1)
+        return {f"{n}. {table.caption}": data_frame(table.rows, table.columns) for n, table in numbered}
 
 
 def read_results(folder: Path) -> Results:

@@ -1,7 +1,7 @@
 """The one runner: it gives every study its caching, resuming, progress, tracking and report."""
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -21,6 +21,8 @@ from studies.runs.records import Outcome
 from studies.runs.results import RESULTS, DataSummary, Provenance, Results
 from studies.runs.tracking import Tracker
 from studies.study.study import Study, Trial
+
+NO_MORE: list[Trial] | None = None
 
 
 def run_study(
@@ -50,11 +52,11 @@ def run_study(
 
     def run(workplace: Workplace | None) -> Files:
         if workplace is None:
-            for _ in _shared_out(study, trials, team.broadcast(set()), silent):
-                pass
+            while (waiting := team.broadcast(NO_MORE)) is not None:
+                deque(_shared_out(study, waiting, 0, silent), maxlen=0)
             return {}
         outcomes = _all_outcomes(study, trials, workplace, progress)
-        progress("report", len(trials), len(trials))
+        progress("report", len(outcomes), len(outcomes))
         results = Results(
             study=study.name,
             question=study.question,
@@ -91,15 +93,22 @@ def _all_outcomes(
 ) -> list[Outcome]:
     """Each trial's outcome, as stored or else run now. A new one is stored before it is tracked."""
     folder, settings = workplace.folder, study.settings.model_dump(mode="json")
-    outcomes = {trial.key: stored for trial in trials if (stored := _stored(trial, folder))}
-    for outcome in outcomes.values():
-        workplace.group.trial(outcome, settings)
-    for trial, outcome in _shared_out(study, trials, study.team.broadcast(set(outcomes)), progress):
-        if outcome.status != "failed":  # So that the same command tries a failed one again.
-            write_atomically(folder.work / f"{trial.key}.json", outcome.model_dump_json())
-        outcomes[trial.key] = outcome
-        workplace.group.trial(outcome, settings)
-    return [outcomes[trial.key] for trial in trials]
+    finished: list[Outcome] = []
+    while trials:
+        outcomes = {trial.key: stored for trial in trials if (stored := _stored(trial, folder))}
+        for outcome in outcomes.values():
+            workplace.group.trial(outcome, settings)
+        waiting = study.team.broadcast([trial for trial in trials if trial.key not in outcomes])
+        for trial, outcome in _shared_out(study, waiting, len(finished) + len(outcomes), progress):
+            if outcome.status != "failed":  # So that the same command tries a failed one again.
+                write_atomically(folder.work / f"{trial.key}.json", outcome.model_dump_json())
+            outcomes[trial.key] = outcome
+            workplace.group.trial(outcome, settings)
+        finished += [outcomes[trial.key] for trial in trials]
+        done = [trial for trial in trials if outcomes[trial.key].status == "done"]
+        trials = [later for trial in done for later in study.follow_ups(trial, outcomes[trial.key].record)]
+    study.team.broadcast(NO_MORE)
+    return finished
 
 
 def _stored(trial: Trial, folder: Folder) -> Outcome | None:
@@ -110,13 +119,13 @@ def _stored(trial: Trial, folder: Folder) -> Outcome | None:
 
 
 def _shared_out(
-    study: Study[Any, Any], trials: list[Trial], done: set[str], progress: Progress
+    study: Study[Any, Any], waiting: list[Trial], done: int, progress: Progress
 ) -> Iterator[tuple[Trial, Outcome]]:
-    """The other trials' outcomes, in rounds of one trial for each worker."""
-    waiting, team = [trial for trial in trials if trial.key not in done], study.team
+    """The outcomes of the `waiting` trials, in turns of one trial for each worker."""
+    team = study.team
     for start in range(0, len(waiting), team.size):
         turn = waiting[start : start + team.size]
-        progress(f"{turn[0].arm}, seed {turn[0].seed}", len(done) + start, len(trials))
+        progress(f"{turn[0].arm}, seed {turn[0].seed}", done + start, done + len(waiting))
         own = [_attempt(study, trial) for trial in turn[team.rank :: team.size]]
         yield from zip(turn, chain.from_iterable(team.gather(own)), strict=True)
 

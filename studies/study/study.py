@@ -24,6 +24,8 @@ from studies.runs.records import NetworkRecord, Record, fit_tuned, measure
 
 Seeds = Annotated[int, Field(ge=1, le=1000)]
 SIZES = ("quick", "full")
+# Studies train dozens of small networks, so photographs are shrunk further than for one fit.
+PHOTO_SIDE = 32
 
 
 class StudySettings(Settings):
@@ -127,6 +129,10 @@ class Study(ABC, Generic[SettingsT, RecordT]):
     @abstractmethod
     def trials(self) -> Iterable[Trial]:
         """Every trial to run. No two may share both their arm and their seed."""
+
+    def follow_ups(self, trial: Trial, record: RecordT) -> Iterable[Trial]:
+        """Trials that could not be set until this `trial` was done, such as those that use what it chose."""
+        return ()
 
     def run(self, trial: Trial) -> RecordT:
         """The record of one `trial`, as plain JSON.

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
 
-from layerwise.network.plan import Plan
-from layerwise.rules.shared.rule import RULES, find_rule, rule_names
+from layerwise.network.plan import Descent, Plan
+from layerwise.rules.shared.rule import RULES, TRAINERS, rescheduled, rule_options, schedule_of
 from studies.analysis.outcomes import MissingArm, Outcomes
 from studies.report.charts import label
 from studies.runs.findings import Section, Table, counted
@@ -35,15 +35,18 @@ class TunedSettings(FocusedSettings):
     def plans(self, **changes: Any) -> tuple[Plan, ...]:
         """The candidates for an arm that makes these `changes` to `network`."""
         plan = self.network.but(**changes)
-        if find_rule(plan.rule).uses_gradients:
-            return tuple(plan.but(descent={"learning_rate": rate}) for rate in self.learning_rates)
+        if schedule := schedule_of(plan):
+            # The rates are AdamW's. A rule with a schedule of its own moves as far from its own rate.
+            scale = 1 if schedule is plan.descent else schedule.learning_rate / Descent().learning_rate
+            return tuple(rescheduled(plan, learning_rate=scale * rate) for rate in self.learning_rates)
         return tuple(plan.but(**change) for change in self.tuning)
 
     def tuning_note(self) -> str:
         return (
             f"Each closed-form arm tried {counted(len(self.tuning), 'setting')}, and each arm that descends"
             f" {counted(len(self.learning_rates), 'learning rate')} over {self.network.descent.epochs}"
-            " epochs. Each seed kept the one whose fused readout did best on validation images. Wider tuning"
+            " epochs, unless its rule has a schedule of its own. Each seed kept the one whose fused readout"
+            " did best on validation images. Wider tuning"
             " or longer training could move any arm."
         )
 
@@ -53,9 +56,9 @@ def tuning_section(trials: Iterable[Trial], outcomes: Outcomes[NetworkRecord]) -
     rows = []
     for arm, plans in {trial.arm: trial.plans for trial in trials if len(trial.plans) > 1}.items():
         if arm in outcomes:
-            chosen = [Plan.stored(record["plan"]) for record in outcomes[arm]]
-            counts = zip(_what_differs(plans), map(chosen.count, plans), strict=True)
-            rows.append([label(arm), "; ".join(f"{name}: {count}" for name, count in counts)])
+            names = _what_differs(plans, plans)
+            chosen = _what_differs([Plan.stored(record["plan"]) for record in outcomes[arm]], plans)
+            rows.append([label(arm), "; ".join(f"{name}: {chosen.count(name)}" for name in names)])
     if not rows:
         raise MissingArm("a tuned arm")
     return Section(
@@ -71,17 +74,27 @@ def tuning_section(trials: Iterable[Trial], outcomes: Outcomes[NetworkRecord]) -
     )
 
 
-def _what_differs(plans: Sequence[Plan]) -> list[str]:
-    flat = [plan.model_dump(exclude={"descent"}) | plan.descent.model_dump() for plan in plans]
-    varied = [key for key, first in flat[0].items() if any(values[key] != first for values in flat)]
-    return [", ".join(f"{key} {values[key]}" for key in varied) for values in flat]
+def _what_differs(plans: Sequence[Plan], candidates: Sequence[Plan]) -> list[str]:
+    """Each of the `plans` by the settings in which the `candidates` differ."""
+
+    def flat(plan: Plan) -> dict[str, Any]:
+        return (
+            plan.model_dump(exclude={"descent", "options"})
+            | plan.descent.model_dump()
+            | dict(rule_options(plan) or ())
+        )
+
+    first, *others = map(flat, candidates)
+    varied = [key for key in first if any(values[key] != first[key] for values in others)]
+    return [", ".join(f"{key} {_rounded(values[key])}" for key in varied) for values in map(flat, plans)]
+
+
+def _rounded(value: object) -> object:
+    return float(f"{value:.3g}") if isinstance(value, float) else value
 
 
 def with_own_rules(rules: Iterable[str]) -> list[str]:
     """These rules, and then any that the user's own files have registered."""
-    own = [
-        name
-        for name in rule_names()
-        if name in RULES and not RULES[name].learn.__module__.startswith("layerwise.")
-    ]
+    functions = {name: rule.learn for name, rule in RULES.items()} | {n: t.train for n, t in TRAINERS.items()}
+    own = [name for name, function in functions.items() if not function.__module__.startswith("layerwise.")]
     return list(dict.fromkeys([*rules, *own]))

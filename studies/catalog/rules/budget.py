@@ -1,0 +1,83 @@
+"""Making a rule take a given time: by its epochs if it learns in steps, and otherwise by its width."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from layerwise.base.errors import Diverged, UserError
+from layerwise.network.plan import Plan
+from layerwise.rules.shared.rule import rescheduled, schedule_of
+
+# Time grows about as this power of the width.
+WIDTH_POWER = 1.5
+NARROWEST, WIDEST = 1 / 16, 16.0
+MOST_RUNS = 5
+MOST_GROWTH, MOST_SHRINKING = 20.0, 8.0
+
+
+class Timed(Protocol):
+    @property
+    def seconds(self) -> float: ...
+
+
+Run = TypeVar("Run", bound=Timed)
+
+
+def effort(plan: Plan) -> float:
+    """A number to which the plan's training time is about proportional."""
+    schedule = schedule_of(plan)
+    return schedule.epochs if schedule else (plan.widening or 1) ** WIDTH_POWER
+
+
+def with_effort(plan: Plan, wanted: float) -> Plan:
+    if schedule_of(plan):
+        return rescheduled(plan, epochs=float(f"{wanted:.3g}"))
+    return with_widening(plan, wanted ** (1 / WIDTH_POWER))
+
+
+def with_widening(plan: Plan, widening: float) -> Plan:
+    return plan.but(widening=float(f"{min(max(widening, NARROWEST), WIDEST):.3g}"))
+
+
+@dataclass(frozen=True)
+class Budget(Generic[Run]):
+    """So many `seconds` for `train`, give or take the share `tolerance`."""
+
+    seconds: float
+    tolerance: float
+    train: Callable[[Plan], Run]
+
+    def allows(self, seconds: float) -> bool:
+        return seconds <= (1 + self.tolerance) * self.seconds
+
+    def fill(self, plan: Plan) -> Run:
+        """The longest run that the budget allows, or else the shortest. Only the clock decides."""
+        times: dict[float, float] = {}
+        best = latest = self.train(plan)
+        for _ in range(MOST_RUNS - 1):
+            times[effort(plan)] = latest.seconds
+            plan = with_effort(plan, _effort_for(self.seconds, times))
+            if abs(latest.seconds / self.seconds - 1) <= self.tolerance or effort(plan) in times:
+                break
+            try:
+                latest = self.train(plan)
+            except Diverged:
+                raise
+            except UserError:  # It has outgrown the memory, or shrunk below what its rule can work with.
+                break
+            best = max(best, latest, key=self._merit)
+        return best
+
+    def _merit(self, run: Run) -> float:
+        return run.seconds if self.allows(run.seconds) else -run.seconds
+
+
+def _effort_for(seconds: float, times: dict[float, float]) -> float:
+    """Along the line through the run nearest in time and the one furthest from that in effort."""
+    near = min(times, key=lambda tried: abs(times[tried] - seconds))
+    far = max(times, key=lambda tried: abs(tried - near))
+    slope = (times[far] - times[near]) / (far - near) if far != near else 0
+    if slope <= 0:  # One run, or only noise between them.
+        near = max(times) if times[near] < seconds else min(times)
+        slope = times[near] / near
+    return min(max(near + (seconds - times[near]) / slope, near / MOST_SHRINKING), near * MOST_GROWTH)
