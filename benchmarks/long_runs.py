@@ -9,11 +9,14 @@ from pathlib import Path
 
 from benchmarks.backprop_cnn import backprop_cnn
 from benchmarks.fits import layerwise_fit
-from benchmarks.race import DATA, duel
+from benchmarks.race import DATA
 from benchmarks.side import SUMMARY, Run, kept_side, summary, table
 
 MINUTES = (20, 40)
-# About 45 minutes on 2 AVX2 cores.
+RECIPES = {
+    "cifar10": {"width": 24, "rate": 0.2, "score_scale": 0.5, "shift": 2},
+    "cifar100": {"width": 48, "rate": 0.4, "score_scale": 0.5, "shift": 2},
+}
 EPOCHS = 6
 LOCAL = {
     "rule": "local",
@@ -25,8 +28,7 @@ LOCAL = {
 
 
 def backprop(work: Path, data: str) -> dict[str, list[Run]]:
-    (raced,) = duel(work, data, "balanced")[f"backprop: {data}, balanced"]
-    train = partial(kept_side, work, backprop_cnn, data=data, seed=0, **raced["recipe"])
+    train = partial(kept_side, work, backprop_cnn, data=data, seed=0, **RECIPES[data])
     return {f"backprop: {data}, {minutes} minutes": [train(seconds=60 * minutes)] for minutes in MINUTES}
 
 

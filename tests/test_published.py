@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import layerwise
-from benchmarks import race, sections
+from benchmarks import long_runs, race, sections
 from benchmarks.presets import DATA
 from layerwise.network.presets import PRESETS
 
@@ -42,7 +42,8 @@ def test_each_benchmark_table_is_what_its_stored_runs_give(section, folder):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_the_readme_repeats_the_measured_accuracies(preset):
-    found = {data: sections.PRESETS.runs(PUBLISHED).get(f"{data}, {preset}") for data in DATA}
+    runs = sections.PRESETS.runs(PROCESSORS["AMX"]) | sections.PRESETS.runs(PUBLISHED)
+    found = {data: runs.get(f"{data}, {preset}") for data in DATA}
     cells = [f"{accuracy(some):.2f}" if some else "not run" for some in found.values()]
     if timed := found["cifar10"]:
         cells.append(f"{statistics.mean(run['seconds'] for run in timed):,.0f} s")
@@ -62,6 +63,12 @@ def test_the_readme_repeats_the_race_against_backprop():
     peaks = (max(run["peak_gib"] for run in some) for some in (theirs, ours))
     assert "needed {:.1f} GiB where `fast` needed {:.1f}".format(*peaks) in page
     assert f"{ours[0]['model_mb']:.0f} MB for CIFAR-10" in page
+
+
+@pytest.mark.parametrize("data", race.DATA)
+def test_long_runs_keep_the_recipe_that_a_published_race_tuned(data):
+    runs = sections.RACE.runs(PROCESSORS["AMX"]) | sections.RACE.runs(PUBLISHED)
+    assert race.RECIPE | long_runs.RECIPES[data] == runs[f"backprop: {data}, balanced"][0]["recipe"]
 
 
 def test_backprop_is_tuned_one_setting_at_a_time_on_validation_images():
