@@ -47,6 +47,12 @@ def test_a_budget_is_filled_from_either_side(rule, seconds, start):
     assert 18 <= Budget(20, 0.1, timed(seconds)).fill(with_effort(Plan(rule=rule), start)).seconds <= 22
 
 
+def test_two_runs_that_noise_made_alike_do_not_send_the_next_far_over():
+    efforts, times = [], iter([16, 16.01, 20])
+    Budget(20, 0.1, timed(lambda plan: efforts.append(effort(plan)) or next(times))).fill(Plan(rule="dfa"))
+    assert len(efforts) == 3 and efforts[2] < 2 * efforts[0]
+
+
 def test_a_budget_out_of_reach_gives_the_shortest_run():
     assert 30 < Budget(20, 0.1, timed(lambda plan: 30 + effort(plan))).fill(Plan(rule="dfa")).seconds < 30.1
 
@@ -102,7 +108,7 @@ def planted(scores, seconds=None, hardware=None):
         races += [Outcome(arm=arm_of(rule, 3), seed=seed, record=record) for seed in range(3)]
         searches.append(Outcome(arm=arm_of(rule, 3, True), seed=0, record={"tried": [], **shared}))
     return rules_findings(
-        Outcomes(races), Outcomes(searches), RulesSettings(rules=tuple(scores), shares=(1,))
+        Outcomes(races), Outcomes(searches), RulesSettings(rules=tuple(scores), budget=3, shares=(1,))
     )
 
 
@@ -110,7 +116,7 @@ def test_the_report_says_where_obv_loses_and_only_there():
     found = planted({"obv": (0.7, 0.7), "dfa": (0.5, 0.8), "cwcomp": (0.6, 0.6)})
     own, common, flops, memory = found.sections[0].text
     assert "obv scores 70.0%, and the best other rule, cwcomp, 60.0%. So obv is ahead (+10.0" in found.answer
-    assert "no rule scores above obv" in own and "obv loses to dfa at 3 s (70.0% against 80.0%)." in common
+    assert "no rule scores above obv" in own and common.endswith("scores 70.0%, behind dfa (80.0%).")
     assert "more than cwcomp" in flops and "no rule needs less" in memory
     assert not [limit for limit in found.limits if "unlike machines" in limit or "brought within" in limit]
 
@@ -137,7 +143,7 @@ def test_a_plugin_joins_and_the_study_resumes(command, npz, monkeypatch, forget_
     command(*words, "--config", "small.toml", "--out", "report")
     results = studies.load("report")
     trials = results.table().query("not `options.tuning`")
-    assert set(trials["options.rule"]) > {"obv", "dfa"} and len(trials) == 3 * 2 * 2
+    assert set(trials["options.rule"]) > {"obv", "dfa"} and len(trials) == 3 * 2 * 3
     assert ((trials.training_seconds / trials["options.budget"] - 1).abs() <= 0.25).all()
     assert (trials["common.test_accuracy"] > 0.8).all() and (trials.flops > 0).all()
     assert "test_accuracy" not in json.dumps([t.record for t in results.trials if t.options["tuning"]])

@@ -11,7 +11,10 @@ from layerwise.rules.shared.rule import rescheduled, schedule_of
 # Time grows about as this power of the width.
 WIDTH_POWER = 1.5
 NARROWEST, WIDEST = 1 / 16, 16.0
+FEWEST_EPOCHS = 0.005
 MOST_RUNS = 5
+# Between runs whose efforts are nearer than this ratio, the slope of the time is mostly noise.
+LEAST_SPAN = 1.5
 MOST_GROWTH, MOST_SHRINKING = 20.0, 8.0
 
 
@@ -31,7 +34,7 @@ def effort(plan: Plan) -> float:
 
 def with_effort(plan: Plan, wanted: float) -> Plan:
     if schedule_of(plan):
-        return rescheduled(plan, epochs=float(f"{wanted:.3g}"))
+        return rescheduled(plan, epochs=float(f"{max(wanted, FEWEST_EPOCHS):.3g}"))
     return with_widening(plan, wanted ** (1 / WIDTH_POWER))
 
 
@@ -50,11 +53,11 @@ class Budget(Generic[Run]):
     def allows(self, seconds: float) -> bool:
         return seconds <= (1 + self.tolerance) * self.seconds
 
-    def fill(self, plan: Plan) -> Run:
-        """The longest run that the budget allows, or else the shortest. Only the clock decides."""
+    def fill(self, plan: Plan, runs: int = MOST_RUNS) -> Run:
+        """Of at most so many `runs`, the longest that the budget allows, or else the shortest."""
         times: dict[float, float] = {}
         best = latest = self.train(plan)
-        for _ in range(MOST_RUNS - 1):
+        for _ in range(runs - 1):
             times[effort(plan)] = latest.seconds
             plan = with_effort(plan, _effort_for(self.seconds, times))
             if abs(latest.seconds / self.seconds - 1) <= self.tolerance or effort(plan) in times:
@@ -73,11 +76,11 @@ class Budget(Generic[Run]):
 
 
 def _effort_for(seconds: float, times: dict[float, float]) -> float:
-    """Along the line through the run nearest in time and the one furthest from that in effort."""
+    """Along the line through the nearest run and the one least like it, or else in proportion to the last."""
     near = min(times, key=lambda tried: abs(times[tried] - seconds))
     far = max(times, key=lambda tried: abs(tried - near))
-    slope = (times[far] - times[near]) / (far - near) if far != near else 0
-    if slope <= 0:  # One run, or only noise between them.
-        near = max(times) if times[near] < seconds else min(times)
+    slope = (times[far] - times[near]) / (far - near) if max(times) >= LEAST_SPAN * min(times) else 0
+    if slope <= 0:
+        near = list(times)[-1]
         slope = times[near] / near
     return min(max(near + (seconds - times[near]) / slope, near / MOST_SHRINKING), near * MOST_GROWTH)

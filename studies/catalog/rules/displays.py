@@ -57,8 +57,10 @@ def leads(standings: Standings, head: str) -> Table:
         [rule, *(found[rule, b].text(signed=True) if (rule, b) in found else "" for b in budgets)]
         for rule in standings.rules[1:]
     ]
-    level = 100 * next(iter(found.values())).level
-    caption = f"{standings.subject} minus each rule, in points, with {head}. Intervals are {level:.3g}%."
+    caption = (
+        f"{standings.subject} minus each rule, in points, with {head}. The 95% intervals are not widened for"
+        " the number of comparisons."
+    )
     return Table(caption=caption, columns=["Rule", *_columns(standings)], rows=rows)
 
 

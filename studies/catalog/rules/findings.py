@@ -1,6 +1,6 @@
 """What the rules study found, in words."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from studies.analysis.outcomes import Outcomes
 from studies.analysis.verdicts import claim
@@ -89,8 +89,10 @@ def _losses(own: Standings, common: Standings, budget: float) -> Section:
     text = [
         _accuracy_losses(own, "With each rule's own head"),
         _accuracy_losses(common, "With the same readout on every rule's blocks"),
-        _cost_losses(own, budget, "flops", "FLOPs a prediction"),
-        _cost_losses(own, budget, "peak_bytes", "bytes of memory to train"),
+        _cost_losses(own, budget, "flops", "FLOPs a prediction", amount),
+        _cost_losses(
+            own, budget, "peak_bytes", "of memory to train", lambda size: f"{size / displays.MIB:,.0f} MiB"
+        ),
     ]
     claims = [_claim(own, each) for each in own.budgets(subject) if own.rivals(each)]
     tables = [displays.leads(own, "each rule's own head"), displays.leads(common, "the common readout")]
@@ -98,28 +100,33 @@ def _losses(own: Standings, common: Standings, budget: float) -> Section:
 
 
 def _accuracy_losses(standings: Standings, how: str) -> str:
-    subject, clear, unclear = standings.subject, [], []
-    for (rule, budget), lead in standings.leads.items():
-        scores = f"{_percent(standings, subject, budget)} against {_percent(standings, rule, budget)}"
-        if _side(lead) < 0:
-            clear.append(f"{rule} at {budget:g} s ({scores})")
-        elif lead.value < 0:
-            unclear.append(f"{rule} at {budget:g} s ({scores})")
+    subject, leads, clear = standings.subject, standings.leads, []
+    for budget in standings.budgets(subject):
+        if winners := [rule for rule in standings.rivals(budget) if _side(leads[rule, budget]) < 0]:
+            theirs = _listed(f"{rule} ({_percent(standings, rule, budget)})" for rule in winners)
+            clear.append(
+                f"At {budget:g} s it scores {_percent(standings, subject, budget)}, behind {theirs}."
+            )
+    unclear = sum(lead.value < 0 and not _side(lead) for lead in leads.values())
     if not clear and not unclear:
         return f"{how}, no rule scores above {subject} at any budget."
-    said = f"{how}, {subject} loses to {_listed(clear)}." if clear else f"{how}, {subject} has no clear loss."
-    return said + (f" It scores below {_listed(unclear)}, which could be chance." if unclear else "")
+    said = [f"{how}, {subject} loses.", *clear] if clear else [f"{how}, {subject} has no clear loss."]
+    if unclear:
+        said.append(f"In {unclear} of {len(leads)} comparisons it is behind by what could be chance.")
+    return " ".join(said)
 
 
-def _cost_losses(own: Standings, budget: float, kind: Cost, unit: str) -> str:
+def _cost_losses(
+    own: Standings, budget: float, kind: Cost, purpose: str, shown: Callable[[float], str]
+) -> str:
     ours, costs = (
         own.cost(own.subject, budget, kind),
         {r: own.cost(r, budget, kind) for r in own.rivals(budget)},
     )
-    opening = f"At {budget:g} s, {own.subject} needs {amount(ours)} {unit}"
+    opening = f"At {budget:g} s, {own.subject} needs {shown(ours)} {purpose}"
     if not (cheaper := sorted((rule for rule in costs if costs[rule] < ours), key=costs.__getitem__)):
         return f"{opening}, and no rule needs less."
-    return f"{opening}. That is more than {_listed(f'{rule} ({amount(costs[rule])})' for rule in cheaper)}."
+    return f"{opening}. That is more than {_listed(f'{rule} ({shown(costs[rule])})' for rule in cheaper)}."
 
 
 def _claim(own: Standings, budget: float) -> Claim:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from layerwise.network.plan import Plan
 from studies.study.study import Seeds, StudySettings
@@ -27,14 +27,16 @@ Share = Annotated[float, Field(gt=0, le=1)]
 class RulesSettings(StudySettings):
     """`docs/rules.md` explains each field."""
 
-    seeds: Seeds = 2
-    train_size: PositiveInt = 1500
-    validation_size: PositiveInt = 500
+    seeds: Seeds = 3
+    train_size: PositiveInt = 600
+    validation_size: PositiveInt = 300
+    test_size: PositiveInt = 1000
     margin: NonNegativeFloat = 1.0
     rules: Annotated[tuple[str, ...], Field(min_length=1)] = BUILT_IN
-    budget: PositiveFloat = 3.0
+    budget: PositiveFloat = 2.0
     shares: Annotated[tuple[Share, ...], Field(min_length=1)] = (0.25, 0.5, 1.0)
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.25
+    reruns: NonNegativeInt = 0
     tries: PositiveInt = 2
     network: Plan = ONE_VIEW.but(widening=0.5)
     common: Plan = ONE_VIEW.but(cut_directions=192, node_directions=384)

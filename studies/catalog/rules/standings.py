@@ -70,9 +70,9 @@ class Standings:
 
     @cached_property
     def leads(self) -> dict[tuple[str, float], Estimate]:
-        """Over every rival at every budget, with intervals that share one 5% risk."""
+        """Over every rival at every budget, each with its own 95% interval: wider ones would hide losses."""
         pairs = [(rule, budget) for budget in self.budgets(self.subject) for rule in self.rivals(budget)]
-        return {pair: self.lead(*pair, len(pairs)) for pair in pairs}
+        return {pair: self.lead(*pair) for pair in pairs}
 
     def cost(self, rule: str, budget: float, kind: Cost) -> float:
         return self.outcomes.mean(arm_of(rule, budget), lambda record: record[kind])

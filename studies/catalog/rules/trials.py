@@ -42,6 +42,7 @@ class Rules(Study[RulesSettings, RaceRecord | TuningRecord]):
         budget=180,
         shares=(1 / 9, 1 / 3, 1),
         tolerance=0.1,
+        reruns=2,
         tries=5,
         common=ONE_VIEW.but(cut_directions=512, node_directions=1024),
     )
@@ -75,7 +76,7 @@ class Rules(Study[RulesSettings, RaceRecord | TuningRecord]):
             search = Search(budget, lambda trained: trained.validation_accuracy(data), plan)
             tried = search.run(settings.tries, grows=budget.seconds > settings.budgets[0])
             return {"tried": tried, "plan": stored_plan(search.best), "hardware": hardware()}
-        trained = budget.fill(plan)
+        trained = budget.fill(plan, 1 + settings.reruns)
         common = self.measure(with_readouts(trained.trunk, data, settings.common, self.resources), data)
         return {
             **scored(trained.validation_accuracy(data), trained.score(data.test)),
