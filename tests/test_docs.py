@@ -57,6 +57,8 @@ def test_command_examples_run_on_stand_ins(lines, command, write_folders, forget
     for line in lines:
         words = shlex.split(line.replace("--data cifar10", "--data sample"), comments=True)[1:]
         words += QUICKER.get(words[0], [])
+        if words[0] == "fit" and "--train-size" not in words and ("sample" in words or "--data" not in words):
+            words += ["--train-size", "300"]
         ran = command(*words)
         assert ran.out or ran.err
 

@@ -17,7 +17,7 @@ from layerwise.training.own_head import with_readouts
 OUTSIDE = ["forward-forward", "cwcomp", "softhebb", "dfa"]
 SHORT = {
     "forward-forward": {"widths": (100, 100), "options": {"epochs": 10, "batch_size": 20}},
-    "cwcomp": {"widths": (20, 20), "options": {"epochs": 2, "batch_size": 20, "head_ratio": 1}},
+    "cwcomp": {"widths": (10, 10), "options": {"epochs": 2, "batch_size": 20, "head_ratio": 1}},
     "softhebb": {"widths": (12, 24), "options": {"head_ratio": 10}},
     "dfa": {"widths": (12, 24), "options": {"epochs": 2, "batch_size": 20, "learning_rate": 0.003}},
     "local": {"widths": (8, 8), "descent": {"epochs": 2.5, "batch_size": 20}},

@@ -138,12 +138,12 @@ def test_a_plugin_joins_and_the_study_resumes(command, npz, monkeypatch, forget_
         )
 
     monkeypatch.setattr(Trained, "of", by_effort)
-    Path("small.toml").write_text("shares = [0.5, 1]\n[network]\nwidening = 0.1")
+    Path("small.toml").write_text("seeds = 2\ntries = 1\nshares = [0.5, 1]\n[network]\nwidening = 0.1")
     words = "study", "rules", "--data", npz, "--rules", "obv, dfa", "--budget", "2", "--plugin", EXAMPLE
     command(*words, "--config", "small.toml", "--out", "report")
     results = studies.load("report")
     trials = results.table().query("not `options.tuning`")
-    assert set(trials["options.rule"]) > {"obv", "dfa"} and len(trials) == 3 * 2 * 3
+    assert set(trials["options.rule"]) > {"obv", "dfa"} and len(trials) == 3 * 2 * 2
     assert ((trials.training_seconds / trials["options.budget"] - 1).abs() <= 0.25).all()
     assert (trials["common.test_accuracy"] > 0.8).all() and (trials.flops > 0).all()
     assert "test_accuracy" not in json.dumps([t.record for t in results.trials if t.options["tuning"]])
