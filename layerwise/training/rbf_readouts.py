@@ -8,7 +8,7 @@ from torch import Tensor
 
 from layerwise.base.seeds import generator
 from layerwise.compute.precision import Format
-from layerwise.compute.stream import regrouped
+from layerwise.compute.stream import LARGEST_HALF, regrouped
 from layerwise.solving.directions import Directions, absorb_directions, reduced
 from layerwise.solving.fitter import RidgeFitter
 from layerwise.solving.moments import CHUNK, Moments
@@ -115,6 +115,6 @@ class _Reducer:
                     batch.to(self.features.resources.device), self._placed
                 ).cpu()
             # An image far outside the sample must not overflow half precision.
-            found = {"features": self.team.sum(whole).clamp_(-6e4, 6e4).half()}
+            found = {"features": self.team.sum(whole).clamp_(-LARGEST_HALF, LARGEST_HALF).half()}
             self.stored.write(name, found)
         return found["features"].float()

@@ -85,7 +85,8 @@ class Search:
     best: Plan
 
     def __post_init__(self) -> None:
-        self._merit, self._seen = -math.inf, {with_effort(self.best, 1).model_dump_json()}
+        self._merit = -math.inf
+        self._seen: set[str] = set()
 
     def run(self, tries: int, grows: bool) -> list[Tried]:
         """Afterwards `best` has won. With `grows`, it came from a smaller budget, so wider is tried first."""
@@ -98,11 +99,10 @@ class Search:
         yield self._try("start", self.best)
         while schedule_of(self.best) and self._merit < 0:  # It diverged, or one step is over the budget.
             name, change = LOWER_RATE if self._merit == -math.inf else NARROWER
-            if self._merit == -math.inf:
-                self.best = change(self.best)
-                yield self._try(name, self.best)
-            else:
-                yield self._try(name, change(self.best))
+            plan = change(self.best)
+            if self._merit == -math.inf:  # With no winner yet, the next rate falls from this one.
+                self.best = plan
+            yield self._try(name, plan)
         knobs = _knobs(self.best, grows)
         for knob in islice(cycle(knobs), tries * len(knobs)):
             before = self.best
