@@ -8,7 +8,7 @@ layerwise study pca-against-obv --plugin examples/own_ideas.py
 import torch
 
 import layerwise
-from studies.analysis.verdicts import claim, gap
+from studies.analysis.comparisons import Side, compare
 from studies.report.charts import BANDS, depth_chart
 from studies.runs.findings import Figure, Findings
 from studies.study import Study, StudySettings, Trial, register_study
@@ -40,9 +40,10 @@ class PcaAgainstObv(Study):
                 yield Trial(rule, seed, (layerwise.Plan(rule=rule, widths=(16, 32)),))
 
     def findings(self, outcomes):
-        difference = outcomes.contrast("obv", "pca")
+        sides = Side("OBV targets", "obv"), Side("principal components", "pca")
+        found = compare(outcomes, *sides, self.settings.margin)
         return Findings(
-            answer=f"Obv scores {gap(difference)} pca.",
-            claims=[claim("Obv beats pca.", "obv minus pca", difference, self.settings.margin)],
+            answer=found.claim.finding,
+            claims=[found.claim],
             figure=Figure(name="depth", caption=BANDS, panels=[depth_chart(outcomes, ["obv", "pca"])]),
         )

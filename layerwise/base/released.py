@@ -46,6 +46,8 @@ MOVED = {
     "layerwise.resources": "compute.resources",
     "layerwise.ridge": "solving.ridge",
     "layerwise.rule": "rules.shared.rule rules.shared.lesson",
+    "layerwise.rules.local": "rules.shared.code_head",
+    "layerwise.rules.obv": "network.plan",
     "layerwise.seeds": "base.seeds",
     "layerwise.selection": "solving.selection",
     "layerwise.settings": "base.settings",

@@ -1,4 +1,7 @@
-"""What a job may use: a device, a memory budget, and a team. They change a result only by rounding."""
+"""What a job may use: a device, a memory budget, and a team.
+
+They change a result only by rounding, except that less memory can give an RBF readout fewer nodes.
+"""
 
 import os
 from contextlib import AbstractContextManager

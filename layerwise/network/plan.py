@@ -41,6 +41,8 @@ Views = Annotated[int, Field(ge=1, le=MAX_VIEWS)]
 
 # A larger image is strided down to about this side by the first block.
 WORKING_SIDE = 32
+# Each split of the classes costs `obv` an eigendecomposition, so with many classes a block draws this many.
+MAX_SPLITS = 64
 
 
 class Descent(Settings):
@@ -70,10 +72,14 @@ class Plan(Settings):
     rule: str = "obv"
     code: str = "obv"
     m: PositiveInt = 1
+    code_length: PositiveInt | None = None
+    superclasses: tuple[NonNegativeInt, ...] | None = None
+    superclass_blocks: PositiveInt = 1
     permute_classes: bool = False
     residual: bool = True
     shuffle_targets: bool = False
     single_classes: bool | None = None
+    max_splits: Annotated[int, Field(ge=1, le=512)] = MAX_SPLITS
 
     preset: PresetName = "fast"
     widening: Annotated[float, Field(gt=0, le=16)] | None = None
@@ -107,6 +113,7 @@ class Plan(Settings):
 
     loss: Literal["map", "mse"] = "map"
     head: bool = True
+    middle_loss: NonNegativeFloat = 0.0
     descent: Descent = Descent()
 
     options: dict[str, JsonValue] = Field(default_factory=dict)

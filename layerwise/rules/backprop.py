@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from layerwise.network.block import BlockSpec
+from layerwise.rules.shared.code_head import CodeLoss
 from layerwise.rules.shared.descent import augment, descend
 from layerwise.rules.shared.lesson import Lesson
 from layerwise.rules.shared.rule import Freeze, register_trainer
@@ -24,20 +25,32 @@ class _Centre(nn.Module):
 
 @register_trainer(BACKPROP, has_head=True)
 def train(specs: list[BlockSpec], lesson: Lesson) -> list[Freeze]:
-    """All blocks descend on one cross-entropy, through a linear head."""
+    """All blocks descend on one cross-entropy, through a linear head.
+
+    With a `middle_loss`, the middle block is also pulled toward the code, as under `local`.
+    """
     blocks = [TrainableBlock(spec, replace(lesson, depth=depth)) for depth, spec in enumerate(specs)]
     layers = [layer for block in blocks for layer in (block, _Centre())]
     model = nn.Sequential(*layers[:-1], head := linear_head(specs[-1], len(lesson.book)))
     model.to(device := lesson.stream.device)
     labels, weights = lesson.labels.to(device), lesson.weights.to(device)
     descent, source = lesson.plan.descent, lesson.generator("descent")
+    middle, pull = (len(specs) - 1) // 2, None
+    front, back = model[: 2 * middle + 1], model[2 * middle + 1 :]
+    if lesson.plan.middle_loss:
+        pull = CodeLoss(specs[middle], lesson.of_superclasses(), lambda: front(lesson.stream[:256])).to(
+            device
+        )
 
     def loss(rows: Tensor) -> Tensor:
-        scores = model(lesson.stream.altered(rows, lambda images: augment(images, descent, source)))
-        losses = F.cross_entropy(scores, labels[rows], reduction="none", label_smoothing=SMOOTHING)
+        maps = front(lesson.stream.altered(rows, lambda images: augment(images, descent, source)))
+        losses = F.cross_entropy(back(maps), labels[rows], reduction="none", label_smoothing=SMOOTHING)
+        if pull:
+            losses = losses + lesson.plan.middle_loss * pull(maps, rows)
         return (losses * weights[rows]).mean()
 
-    descend(model, loss, len(lesson.stream), descent, source, lesson.progress)
+    trained = nn.ModuleList([model, pull] if pull else [model])
+    descend(trained, loss, len(lesson.stream), descent, source, lesson.progress)
     if lesson.keep_head:
         lesson.keep_head(lambda outputs, features: head[1:](features[-1]))
     return [block.frozen for block in blocks]

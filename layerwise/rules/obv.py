@@ -12,8 +12,6 @@ from layerwise.rules.shared.rule import register_rule
 from layerwise.solving.codes import class_splits
 from layerwise.solving.products import product
 
-# Each split costs a matrix and an eigendecomposition, so with many classes a block draws this many.
-MAX_SPLITS = 64
 CANDIDATES_PER_FILTER = 6
 # A squared cosine above this makes a candidate a copy of a filter already picked.
 SAME_DIRECTION = 0.99
@@ -48,8 +46,8 @@ def _splits(lesson: Lesson) -> Tensor:
     if lesson.plan.chosen.single_classes:
         book = torch.cat([book, torch.eye(len(book))], 1)
     splits = class_splits(book)
-    if splits.shape[1] > MAX_SPLITS:
-        splits = splits[:, torch.randperm(splits.shape[1], generator=lesson.generator("splits"))[:MAX_SPLITS]]
+    if splits.shape[1] > (most := lesson.plan.max_splits):
+        splits = splits[:, torch.randperm(splits.shape[1], generator=lesson.generator("splits"))[:most]]
     return splits
 
 

@@ -79,6 +79,25 @@ CODES.update(
 )
 
 
+def shortened(book: Tensor, length: int, seed: int = 0) -> Tensor:
+    """At most `length` columns of the `book` (k, columns), drawn so that its rows stay distinct."""
+    if length >= book.shape[1]:
+        return book
+    order = torch.randperm(book.shape[1], generator=generator("code columns", seed))
+    columns: list[int] = order[(book != book[0]).any(0)[order]].tolist()
+    needed: list[int] = []
+    told_apart = 1
+    for column in columns:
+        if told_apart < len(book) and (rows := len(book[:, [*needed, column]].unique(dim=0))) > told_apart:
+            needed, told_apart = [*needed, column], rows
+    if len(needed) > length:
+        raise UserError(
+            f"{length} columns of this code cannot tell {len(book)} classes apart. Raise `code_length` to"
+            f" {len(needed)}."
+        )
+    return book[:, [*needed, *(column for column in columns if column not in needed)][:length]]
+
+
 def class_splits(book: Tensor) -> Tensor:
     """The distinct binary sub-problems of a code book, one a column.
 

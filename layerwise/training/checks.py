@@ -12,8 +12,8 @@ from layerwise.compute.team import Team
 from layerwise.data.dataset import Dataset, Shape
 from layerwise.network.block import BlockSpec
 from layerwise.network.plan import Plan
+from layerwise.rules.shared.lesson import blocks_book
 from layerwise.rules.shared.rule import find_rule, rule_options, schedule_of, suited
-from layerwise.solving.codes import code_book
 from layerwise.solving.moments import CHUNK
 from layerwise.solving.node_systems import solver_bytes
 
@@ -36,7 +36,7 @@ def check_plan(plan: Plan, data: Dataset, resources: Resources = ONE_CPU_PROCESS
         raise UserError("only a fit on a backbone chooses its kind of readout. Give --readout linear or rbf.")
     plan = suited(plan.for_classes(len(data.classes)), data.shape, len(data.classes))
     rule_options(plan)
-    code_book(plan.code, len(data.classes), plan.m)
+    blocks_book(plan, len(data.classes), 0)
     fit_format(plan, data, resources)
     needed = memory_needed(plan, data, resources.team)
     spare = resources.spare_after(

@@ -19,8 +19,8 @@ from layerwise.data.limits import check_fits_disk, room_for_images
 from layerwise.network.backbone import Backbone
 from layerwise.network.network import Network
 from layerwise.network.plan import Plan
+from layerwise.rules.shared.lesson import blocks_book
 from layerwise.rules.shared.rule import find_rule, rule_options, suited
-from layerwise.solving.codes import code_book
 from layerwise.solving.moments import check_finite
 from layerwise.training.activations import Activations
 from layerwise.training.checkpoints import Checkpoints
@@ -56,7 +56,7 @@ def check_on_backbone(plan: Plan, stem: Backbone, data: Dataset, resources: Reso
     sizes, whitening = [stem.size().features], 0
     if plan.widths:
         rule_options(plan := suited(plan, stem.spec.maps, len(data.classes)))
-        code_book(plan.code, len(data.classes), plan.m)
+        blocks_book(plan, len(data.classes), 0)
         layout = plan.layout(stem.spec.maps, find_rule(plan.rule).block)
         sizes += [size.features for _, size in layout]
         whitening = 28 * max(spec.patch_size for spec, _ in layout) ** 2

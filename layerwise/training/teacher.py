@@ -12,9 +12,8 @@ from layerwise.compute.stream import Cache, Stream
 from layerwise.data.dataset import Shape
 from layerwise.network.block import BaseBlock
 from layerwise.network.plan import Plan
-from layerwise.rules.shared.lesson import Head, Lesson
-from layerwise.rules.shared.rule import find_rule, rule_options
-from layerwise.solving.codes import code_book
+from layerwise.rules.shared.lesson import Head, Lesson, blocks_book
+from layerwise.rules.shared.rule import Rule, find_rule, rule_options
 from layerwise.solving.selection import sample_weights
 from layerwise.training.checkpoints import Checkpoints
 from layerwise.training.targets import ClassTargets
@@ -39,6 +38,8 @@ class Teacher:
         self.rule, self._keep_head, self._cache = find_rule(plan.rule), keep_head, cache
         specs = plan.blocks(shape, self.rule.block)
         self.depth, self._learn = len(specs), self.rule.learner(specs)
+        if plan.superclasses is not None:
+            self._check_superclasses(plan.superclasses)
 
     def learn_block(self, depth: int, stream: Stream, residual: Tensor) -> BaseBlock:
         """The frozen block for this input `stream`, aimed at `residual` (n, k)."""
@@ -62,7 +63,7 @@ class Teacher:
             sample_weights(labels, plan.class_weight),
             blocks_book(plan, self.targets.k, self.seed),
         )
-        return Lesson(
+        lesson = Lesson(
             stream,
             labels,
             residual,
@@ -78,6 +79,26 @@ class Teacher:
             self._first_stream,
             is_last=depth + 1 == self.depth,
         )
+        is_early = isinstance(self.rule, Rule) and depth < plan.superclass_blocks
+        return lesson.of_superclasses() if is_early else lesson
+
+    def _check_superclasses(self, groups: tuple[int, ...]) -> None:
+        plan, k = self.plan, self.targets.k
+        if len(groups) != k or set(groups) != set(range(max(2, len(set(groups))))):
+            raise UserError(
+                f"`superclasses` needs a group's number for each of the {k} classes. Number two or more"
+                " groups from 0, and skip none."
+            )
+        if not (self.rule.uses_labels if isinstance(self.rule, Rule) else plan.middle_loss):
+            raise UserError(
+                f"rule {plan.rule!r} gives its early blocks no targets of their own. Leave out"
+                " `superclasses`, or use obv, local, or backprop with a `middle_loss`."
+            )
+        if isinstance(self.rule, Rule) and plan.superclass_blocks >= self.depth:
+            raise UserError(
+                f"none of the {self.depth} blocks would learn the classes. Lower `superclass_blocks`, or give"
+                " more widths."
+            )
 
     def _frozen(self, block: object) -> BaseBlock:
         if not isinstance(block, self.rule.block):
@@ -87,9 +108,3 @@ class Teacher:
                 " as `block=` in register_rule."
             )
         return block.cpu().eval().requires_grad_(False)
-
-
-def blocks_book(plan: Plan, k: int, seed: int) -> Tensor:
-    """The code book as the blocks get it, with the classes dealt to its rows afresh if the plan says so."""
-    book = code_book(plan.code, k, plan.m, seed)
-    return book[torch.randperm(k, generator=generator(seed, "class order"))] if plan.permute_classes else book
