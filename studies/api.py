@@ -14,6 +14,7 @@ from studies.catalog import find_study
 from studies.runs.results import Results, read_results
 from studies.runs.tracking import Tracker
 from studies.study.runner import run_study
+from studies.study.sizes import KEPT, as_begun
 from studies.study.study import PHOTO_SIDE
 
 
@@ -42,9 +43,15 @@ def run(
         data = load_data(data, photo_side=PHOTO_SIDE, memory=resources.memory)
         warn_of(data.notes)
     with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(out or Path(scratch, name)).expanduser()
+        if not overwrite and (
+            earlier := as_begun(kind, size, lambda sized: sized.but(**settings), folder, resources.team)
+        ):
+            chosen = earlier
+            warn_of([KEPT])
         results = run_study(
             kind(chosen, data, resources),
-            Path(out or Path(scratch, name)).expanduser(),
+            folder,
             overwrite=overwrite,
             tracker=Tracker(wandb if resources.team.leads else "disabled"),
             progress=progress,

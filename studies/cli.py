@@ -416,6 +416,8 @@ def _as_typed(words: list[str]) -> Iterator[str]:
             yield name + is_set + value
         elif value == "True":
             yield name
+        elif name in ("--refit", "--keep-features"):  # Left out, these could still be on.
+            yield name.replace("--", "--no-")
 
 
 def main() -> None:

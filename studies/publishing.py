@@ -17,11 +17,13 @@ from studies.report.overview import overview
 from studies.report.pages import render
 from studies.runs.results import RESULTS, read_results
 
-PROBE = "--data cifar10 --train-size 1500 --validation-size 400 --seeds 5 --bfloat16"
+PROBE = "--data cifar10 --train-size 10000 --validation-size 2000 --seeds 5 --bfloat16"
 COMMANDS = {
     "truncation-cifar10": "study truncation --data cifar10 --size full",
+    "truncation-cifar100": "study truncation --data cifar100 --size full",
     "truncation-fashion-mnist": "study truncation --data fashion-mnist --size full",
     "obv-midtargets-cifar10": "study obv-midtargets --data cifar10 --size full",
+    "obv-midtargets-cifar100": "study obv-midtargets --data cifar100 --size full",
     "obv-midtargets-mnist": "study obv-midtargets --data mnist --size full",
     "granularity-cifar10": "study granularity --data cifar10 --size full",
     "sensitivity-cifar10": "study sensitivity --data cifar10 --size full",

@@ -1,8 +1,10 @@
 import os
+import runpy
 import socket
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 from unittest.mock import patch
 
 import hypothesis
@@ -101,6 +103,12 @@ def command(monkeypatch, capsys):
         return ran
 
     return run
+
+
+@pytest.fixture(scope="session")
+def mismatches():
+    """Where a report's answer differs from what a script with none of our code computes."""
+    return runpy.run_path(Path(__file__).parents[1] / "reports" / "recompute.py")["mismatches"]
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,12 +12,14 @@ from PIL import Image
 
 import layerwise
 import probes
+import studies
 from layerwise.base.seeds import seeded
+from studies.catalog import find_study
 from studies.runs.config import configured
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIAL = ROOT / "docs" / "photos.md"
+TUTORIAL, FIRST_STUDY = ROOT / "docs" / "photos.md", ROOT / "docs" / "first-study.md"
 QUICKER = {"fit": ["--widths", "8,8"], "study": ["--seeds", "1", "--config", "quicker.toml"]}
 
 
@@ -38,7 +41,11 @@ def test_python_examples_run_and_show_or_save_something(code, capsys, forget_plu
 
 def command_examples():
     pages = ((page, re.findall(r"^layerwise .*", page.read_text("utf-8"), re.M)) for page in PAGES)
-    return [pytest.param(lines, id=page.name) for page, lines in pages if lines and page != TUTORIAL]
+    return [
+        pytest.param(lines, id=page.name)
+        for page, lines in pages
+        if lines and page not in (TUTORIAL, FIRST_STUDY)
+    ]
 
 
 @pytest.mark.parametrize("lines", command_examples())
@@ -106,6 +113,33 @@ def test_settings_examples_are_read(text):
 def test_every_setting_is_explained(kind):
     page = (ROOT / "docs" / "settings.md").read_text("utf-8")
     assert not [name for name in kind.model_fields if f"`{name}`" not in page]
+
+
+@pytest.mark.parametrize(
+    "name", ["truncation", "obv-midtargets", "granularity", "sensitivity", "loss-spikes"]
+)
+def test_every_setting_of_a_study_is_explained(name):
+    page = (ROOT / "docs" / "settings.md").read_text("utf-8")
+    assert not [field for field in type(find_study(name).quick).model_fields if f"`{field}`" not in page]
+
+
+@pytest.mark.parametrize("package", [layerwise, probes, studies])
+def test_every_public_name_is_on_the_api_page(package):
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert not [name for name in package.__all__ if not re.search(rf"`{package.__name__}\.{name}\b", page)]
+
+
+def test_the_first_study_runs_with_its_settings_file(command, write_folders):
+    page = FIRST_STUDY.read_text("utf-8")
+    (settings,) = re.findall(r"```ini\n(.*?)```", page, re.S)
+    Path("wider.toml").write_text(settings)
+    write_folders(Path("my-photos"))
+    with patch("studies.commands.study.run_study", return_value=None) as started:
+        for _, *words in map(shlex.split, re.findall(r"^layerwise .*", page, re.M)):
+            command(*words)
+    plain, wider, own = (call.args[0] for call in started.call_args_list)
+    assert 50 < len(list(plain.trials())) < 60 and own.data.classes == ("a", "b", "c")
+    assert wider.settings.seeds == 8 and list(wider.trials())
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "reports" / "README.md"], ids=lambda page: page.name)

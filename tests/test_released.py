@@ -81,12 +81,13 @@ def test_a_finished_fit_reports_its_result_and_does_not_train(runs, command, mon
     assert scored["test_accuracy"] == record["test_accuracy"]
 
 
-def test_a_finished_study_reruns_no_trial_and_finds_the_same(runs, command, monkeypatch):
+def test_a_finished_study_keeps_its_settings_and_reruns_no_trial(runs, command, monkeypatch, mismatches):
     before = read_results(Path("study"))
     monkeypatch.setattr(find_study("truncation"), "run", refuse)
-    command("study", "truncation", "--data", "clothes.npz", "--config", "study.toml", "--out", "study")
-    after = read_results(Path("study"))
-    assert after.trials == before.trials and after.findings.answer == before.findings.answer
+    arguments = "study", "truncation", "--data", "clothes.npz", "--config", "study.toml", "--out", "study"
+    assert "an earlier release began this folder" in command(*arguments).err
+    assert read_results(Path("study")).trials == before.trials and not mismatches("study")
+    assert "other settings" in command(*arguments, "--size", "full", status=2).err
 
 
 def test_a_probe_folder_scores_as_it_did(runs, command):

@@ -77,6 +77,20 @@ class Outcomes(Generic[RecordT]):
             raise MissingArm(", ".join(arms))
         return present
 
+    def on_shared_seeds(self, arms: Sequence[str]) -> "Outcomes[RecordT]":
+        """Only the seeds that all of these `arms` finished, so that their numbers can be subtracted.
+
+        Arms with no finished trial are passed over. If the others share no seed, nothing is left out.
+        """
+        seeds = set.intersection(*(set(self._arms[arm]) for arm in self.finished(arms)))
+        return Outcomes([outcome for outcome in self._done if outcome.seed in seeds]) if seeds else self
+
+    def paired(self, first: str, second: str) -> "Outcomes[RecordT]":
+        """Only the seeds that both arms finished, in one order. There must be one."""
+        self.pairs(first, second)
+        shared = self.on_shared_seeds([first, second])
+        return Outcomes(sorted(shared._done, key=lambda outcome: outcome.seed))
+
     def pairs(self, first: str, second: str) -> list[tuple[RecordT, RecordT]]:
         """The records of the arms `first` and `second`, for each seed that both finished."""
         a, b = self.by_seed(first), self.by_seed(second)

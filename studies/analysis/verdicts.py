@@ -32,6 +32,35 @@ def claim(
     )
 
 
+def finding(
+    statement: str,
+    contrast: str,
+    estimate: Estimate,
+    margin: float,
+    *,
+    above: str,
+    below: str,
+    unclear: str,
+    figures: str,
+    unit: str = "points",
+    digits: int = 1,
+) -> Claim:
+    """As `claim`, with words for an interval that is `above` zero, `below` it, or `unclear`.
+
+    The `figures` follow whichever applies. None of the four ends in a full stop.
+    """
+    made = claim(statement, contrast, estimate, margin, unit, digits)
+    if estimate.side:
+        doubts = {
+            "equivalent": ", by less than the margin",
+            "inconclusive": ", perhaps by less than the margin",
+        }
+        words = (above if estimate.side > 0 else below) + doubts.get(made.verdict, "")
+    else:
+        words = unclear + ", and any effect is within the margin" * (made.verdict == "equivalent")
+    return made.model_copy(update={"finding": f"{words}: {figures}."})
+
+
 def verdict_words(made: Claim, supported: str, contradicted: str, equivalent: str, inconclusive: str) -> str:
     """Whichever of the four sentences suits the verdict of the claim `made`.
 
@@ -49,7 +78,7 @@ def verdict_words(made: Claim, supported: str, contradicted: str, equivalent: st
 
 def mid_sentence(text: str) -> str:
     """Without its capital, unless it starts with a name."""
-    return text if text.startswith(("OBV", "Gauss")) else text[:1].lower() + text[1:]
+    return text if text.startswith(("OBV", "Gauss", "LeNet", "MAP", "MSE")) else text[:1].lower() + text[1:]
 
 
 def gap(estimate: Estimate) -> str:

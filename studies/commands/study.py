@@ -10,6 +10,7 @@ from studies.commands.terminal import announce, describe, point_to_fit, progress
 from studies.runs.config import configured
 from studies.runs.folder import stored_input
 from studies.study.runner import run_study
+from studies.study.sizes import KEPT, as_begun
 from studies.study.study import PHOTO_SIDE
 
 
@@ -27,10 +28,18 @@ def run(
     with machine.resources() as resources:
         fingerprints = load_plugins(plugins)
         kind = find_study(name)
-        settings = configured(kind.defaults(size), config, **flags)
+
+        def configure(defaults: Any) -> Any:
+            return configured(defaults, config, **flags)
+
+        settings = configure(kind.defaults(size))
         tracker = output.tracker(resources.team)
-        study = kind(settings, source.load(photo_side=PHOTO_SIDE, memory=resources.memory), resources)
-        folder = output.folder_or(name, study.data.name)
+        data = source.load(photo_side=PHOTO_SIDE, memory=resources.memory)
+        folder = output.folder_or(name, data.name)
+        if not output.overwrite and (earlier := as_begun(kind, size, configure, folder, resources.team)):
+            settings = earlier
+            say(KEPT)
+        study = kind(settings, data, resources)
         study.split_as_stored(stored_input(folder, "data", output.overwrite, resources.team))
         for part in describe(study.split(0)):
             say(part)

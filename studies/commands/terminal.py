@@ -115,7 +115,10 @@ def describe(data: Dataset, every_class: bool = False) -> list[Any]:
         rows[LISTED_CLASSES:] = [[f"and {k - LISTED_CLASSES:,} more", "", "", ""]]
     parts = [str(DataSummary.of(data)), table(["class", "train", "validation", "test"], rows), *data.notes]
     if max(counts[0]) > UNEVEN * min(counts[0]):
-        parts.append("The classes are uneven. Watch the balanced accuracy, and try --class-weight balanced.")
+        parts.append(
+            "The classes are uneven, so watch the balanced accuracy. To weigh them equally, give a fit or a"
+            " probe --class-weight balanced."
+        )
     return parts
 
 

@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from PIL import Image
 
 from studies.report.palette import looks
-from studies.runs.findings import Heatmap, Intervals, Lines, Panel, Picture, number
+from studies.runs.findings import Dots, Heatmap, Intervals, Lines, Panel, Picture, number
 
 WIDTH, COLUMN_WIDTH = 4.9, 3.3
 UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
@@ -62,6 +62,8 @@ def draw(panel: Panel, file_format: str = "svg", scale: float = 1.0) -> bytes:
                 _lines(figure, axes, panel)
             case Intervals():
                 _intervals(figure, axes, panel)
+            case Dots():
+                _dots(figure, axes, panel)
             case Heatmap():
                 _heatmap(figure, axes, panel)
             case Picture():
@@ -104,6 +106,8 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
         options = {"color": colour, "marker": marker, "markersize": _scaled(5), **SERIES_STYLES[each.style]}
         (line,) = axes.plot(each.x, _floats(each.y), **options)
         handles.append((line, each.name))
+        for index, note in each.notes.items():
+            _note(axes, note, each.x[index], each.y[index] or 0)
         if each.low and each.high and (each.style == "points" or len(each.x) == 1):
             axes.vlines(each.x, _floats(each.low), _floats(each.high), color=colour, linewidth=1)
         elif each.low and each.high:
@@ -112,6 +116,8 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
         handles.append((axes.axhline(level, color="#555555", linestyle=dashes, linewidth=1), name))
     axes.set(xlabel=panel.x_label, ylabel=textwrap.fill(panel.y_label, 34))
     axes.grid(alpha=0.2)
+    if any(each.notes for each in panel.series):
+        axes.margins(0.16, 0.25)
     if panel.x_log:
         axes.set_xscale("log")
         _plain_log(axes.xaxis)
@@ -131,15 +137,38 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
         )
 
 
+def _note(axes: Axes, text: str, x: float, y: float) -> None:
+    offset = (0, _scaled(7))
+    axes.annotate(text, (x, y), offset, textcoords="offset points", ha="center", va="bottom", weight="bold")
+
+
+def _name_rows(axes: Axes, panel: Intervals | Dots) -> None:
+    axes.set_yticks(range(len(panel.rows)), [textwrap.fill(_short(name, 52), 26) for name in panel.rows])
+    axes.set(xlabel=textwrap.fill(panel.x_label, 40))
+    axes.grid(axis="x", alpha=0.2)
+
+
+def _dots(figure: Figure, axes: Axes, panel: Dots) -> None:
+    figure.set_figheight(0.9 + 0.45 * len(panel.rows) + 0.3 * bool(panel.title))
+    palette = looks(list(panel.colours.values()))
+    for row, (name, estimate) in enumerate(panel.rows.items()):
+        colour, marker = palette.get(panel.colours.get(name, ""), ("#333333", "o"))
+        axes.plot(_floats([estimate.low, estimate.high]), [row, row], color=colour)
+        axes.plot(estimate.value, row, marker, color=colour)
+        _note(axes, number(estimate.value), estimate.value, row)
+    axes.margins(x=0.1)
+    axes.set_ylim(len(panel.rows) - 0.6, -0.8)
+    _name_rows(axes, panel)
+
+
 def _intervals(figure: Figure, axes: Axes, panel: Intervals) -> None:
     figure.set_figheight(1.2 + 0.36 * len(panel.rows))
     for row, estimate in enumerate(panel.rows.values()):
         axes.plot(_floats([estimate.low, estimate.high]), [row, row], color="#333333")
         axes.plot(estimate.value, row, "o", color="#333333")
-    axes.set_yticks(range(len(panel.rows)), [textwrap.fill(_short(name, 52), 26) for name in panel.rows])
-    axes.set(ylim=(len(panel.rows) - 0.5, -0.5), xlabel=textwrap.fill(panel.x_label, 40))
+    axes.set_ylim(len(panel.rows) - 0.5, -0.5)
     axes.axvline(0, color="#555555", linewidth=0.8)
-    axes.grid(axis="x", alpha=0.2)
+    _name_rows(axes, panel)
     if panel.margin:
         band = axes.axvspan(-panel.margin, panel.margin, color="#BBBBBB", alpha=0.35, linewidth=0)
         figure.set_figheight(figure.get_figheight() + 0.3)

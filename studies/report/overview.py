@@ -21,6 +21,14 @@ class Disagreement:
         return next(iter(self.by_data.values())).statement
 
     @property
+    def contrast(self) -> str:
+        return next(iter(self.by_data.values())).contrast
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.by_data)
+
+    @property
     def is_clear(self) -> bool:
         """Otherwise only the verdicts differ, which chance alone can bring about."""
         first, second = (claim.estimate for claim in self.by_data.values())

@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from studies.report.figures import draw
+from studies.report.folding import found, lines
 from studies.report.sheets import trials_csv
 from studies.runs.config import settings_toml
 from studies.runs.findings import Claim, number
@@ -14,9 +15,9 @@ from studies.runs.results import Results
 
 HTML, MARKDOWN, SHEET = PAGES = ("report.html", "report.md", "trials.csv")
 VERDICTS = (
-    "Each claim's contrast and margin were fixed before the run. Supported: the whole interval is above the "
-    "margin. Contradicted: it is below minus the margin. Equivalent: it lies between the two. "
-    "Anything else is inconclusive."
+    "The study fixes each comparison and its margin, whatever the results. The margin is the smallest"
+    " difference that counts as mattering. A difference is clear when its interval leaves out zero. Where"
+    " several comparisons share one 5% risk of a false alarm, their intervals are wider than 95%."
 )
 
 
@@ -55,7 +56,7 @@ def _templates(**options: Any) -> Environment:
         loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, **options
     )
     templates.filters["verbatim"] = _Verbatim
-    templates.globals.update(panel_file=_panel_file, effect=_effect)
+    templates.globals.update(panel_file=_panel_file, effect=_effect, found=found, lines=lines)
     return templates
 
 
@@ -72,6 +73,8 @@ def _effect(claim: Claim) -> str:
 
 
 def _duration(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{seconds / 3600:.1f} hours"
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 

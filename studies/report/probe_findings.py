@@ -1,14 +1,15 @@
 """The findings of `layerwise probe`: where to cut, what that saves, and what it costs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import Literal
 
 from probes import ProbePlan
+from studies.analysis.comparisons import Comparison, Side, compare
 from studies.analysis.intervals import mcnemar
 from studies.analysis.outcomes import Outcomes, series
-from studies.analysis.verdicts import claim, gap
 from studies.report.charts import ACCURACY, BANDS
 from studies.runs.findings import (
     Claim,
@@ -56,8 +57,9 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
     return Findings(
         answer=answer,
         terms=(
-            f"A probe is a classifier ({CLASSIFIERS[plan.classifier]}) fitted to a cut's frozen, pooled"
-            f" features. The cut named is the earliest within {counted(margin, 'point')} of the best on"
+            "Cutting a network drops every layer after some point. Each cut is scored by a new classifier"
+            f" ({CLASSIFIERS[plan.classifier]}), called a probe, that is fitted to its frozen, pooled"
+            f" features. The recommended cut is the earliest within {counted(margin, 'point')} of the best on"
             " validation images; the accuracies shown are on test images, with 95% intervals."
         ),
         claims=claims,
@@ -71,39 +73,36 @@ def _answer(models: Models, main: str, margin: float) -> tuple[str, list[Claim]]
     names, mean = models.cut_names(main), partial(_mean, models, main)
     chosen, last = _recommended(models, main), len(names) - 1
 
-    def scores(cut: int) -> str:
-        return models.accuracy(main, cut).percent()
-
-    def against_last(cut: int) -> str:
-        return gap(models.between((main, cut), (main, last)))
-
     def best(cuts: Sequence[int]) -> int:
         return max(cuts, key=lambda cut: mean("validation_accuracy", cut))
 
     def saved(key: Measure) -> float:
         return 1 - mean(key, chosen) / mean(key, last) if mean(key, last) else 0
 
-    claims = []
+    def against_last(name: str, cut: int) -> Comparison:
+        return _paired(models, Side(name, main, cut), Side("the deepest cut", main, last), margin)
+
     if last == 1:
-        answer = f"The one cut probed, {names[last]}, scores {scores(last)}."
-    elif chosen == last:
-        earlier = best(range(1, last))
+        return f"The one cut probed, {names[last]}, scores {models.accuracy(main, last).percent()}.", []
+    if chosen == last:
+        made = against_last("the best earlier cut", earlier := best(range(1, last)))
         answer = (
-            f"Keep it whole: {names[last]} scores {scores(last)}. The best earlier cut on validation"
-            f" images, {names[earlier]}, is {against_last(earlier)} it."
+            f"Keep it whole: the best earlier cut, after {names[earlier]}, scores {made.first.brief()}"
+            f" against {made.second.brief()} for the whole network ({made.difference.points()})."
         )
     else:
+        made = against_last("the recommended cut", chosen)
         answer = (
-            f"Cut after {names[chosen]}, which scores {scores(chosen)}. "
-            f"That is {against_last(chosen)} the deepest cut, {names[last]}, "
-            f"and saves {saved('flops'):.0%} of its FLOPs and {saved('latency_ms'):.0%} of its measured time."
+            f"Cutting it after {names[chosen]} saves {saved('flops'):.0%} of its arithmetic, and scores"
+            f" {made.first.brief()} against {made.second.brief()} for the deepest cut"
+            f" ({made.difference.points()})."
         )
-        statement, contrast = "Cutting there costs accuracy.", f"{names[last]} minus {names[chosen]}"
-        claims = [_paired(models, statement, contrast, (main, last), (main, chosen), margin)]
+    claims = [made.claim]
     cheap = [cut for cut in _deep_cuts(models, main) if mean("flops", cut) <= mean("flops", last) / 2]
     if cheap and chosen not in cheap:
-        half = best(cheap)
-        answer += f" The best cut within half the FLOPs, {names[half]}, is {against_last(half)} the deepest."
+        halved = against_last("the best cut within half the arithmetic", best(cheap))
+        answer += f" With at most half the arithmetic, the best cut scores {halved.first.brief()}."
+        claims.append(halved.claim)
     return answer, claims
 
 
@@ -142,19 +141,13 @@ def _limits(plan: ProbePlan, seeds: int) -> list[str]:
     return limits
 
 
-def _paired(
-    models: Models,
-    statement: str,
-    contrast: str,
-    first: tuple[str, int],
-    second: tuple[str, int],
-    margin: float,
-) -> Claim:
-    contrast += ", on the same test images"
-    a, b = models.right_answers(*first), models.right_answers(*second)
-    if len(a) == 1:
-        contrast += f" (McNemar's p = {mcnemar(a[0], b[0]):.2g})"
-    return claim(statement, contrast, models.between(first, second), margin)
+def _paired(models: Models, first: Side, second: Side, margin: float) -> Comparison:
+    made = compare(models, first, second, margin)
+    a, b = (models.right_answers(side.arm, side.where) for side in (first, second))
+    cuts = (models.cut_names(side.arm)[side.where] for side in (first, second) if isinstance(side.where, int))
+    test = f"; McNemar's p = {mcnemar(a[0], b[0]):.2g}" if len(a) == 1 else ""
+    contrast = f"{made.claim.contrast} ({' and '.join(cuts)}{test})"
+    return replace(made, claim=made.claim.model_copy(update={"contrast": contrast}))
 
 
 def _figure(models: Models, main: str) -> Figure:
@@ -182,6 +175,7 @@ def _figure(models: Models, main: str) -> Figure:
             x=[mean(key, chosen) / unit],
             y=[models.accuracy(main, chosen).value],
             style="rings",
+            notes={0: models.accuracy(main, chosen).brief()},
         )
         levels = {"raw pixels": models.accuracy(main, 0).value}
         return Lines(x_label=label, y_label=ACCURACY, series=[*lines, ring], levels=levels)
@@ -234,9 +228,8 @@ def _every_cut(models: Models, model: str, k: int) -> Section:
 def _comparison(models: Models, main: str, other: str, margin: float) -> Section:
     ours, theirs = models.cut_names(main), models.cut_names(other)
     a, b = _recommended(models, main), _recommended(models, other)
-    statement = f"{main} is more accurate than {other}, each at its recommended cut."
-    contrast = f"The first at {ours[a]} minus the second at {theirs[b]}"
-    made = _paired(models, statement, contrast, (main, a), (other, b), margin)
+    sides = Side(f"the cut of {main}", main, a), Side(f"that of {other}", other, b)
+    made = _paired(models, *sides, margin).claim
     if not (cka := models[other][0].get("cka")):
         return Section(title="What training added", claims=[made])
     rows = []

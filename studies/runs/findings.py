@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from PIL import Image
@@ -25,6 +26,19 @@ class Estimate(FindingsPart):
     low: Number = None
     high: Number = None
     level: float = 0.95
+
+    @property
+    def side(self) -> int:
+        """1 where the whole interval is above zero, −1 where it is below, and otherwise 0."""
+        return 0 if self.low is None or self.high is None else (self.low > 0) - (self.high < 0)
+
+    def brief(self) -> str:
+        """An accuracy without its interval."""
+        return f"{number(self.value)}%"
+
+    def points(self) -> str:
+        """A difference of accuracies, as a sentence gives it in brackets."""
+        return f"{number(self.value, signed=True)} points, {self.interval()}"
 
     def text(self, digits: int = 1, signed: bool = False) -> str:
         """As a table shows it: the value, then the interval in brackets."""
@@ -53,6 +67,16 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,g} {noun}{'s' * (count != 1)}"
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def listed(names: Iterable[str]) -> str:
+    """As "a, b and c"."""
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def amount(count: float) -> str:
     """A large count in three figures, such as 4.12 M."""
     size, prefix = next(
@@ -62,7 +86,10 @@ def amount(count: float) -> str:
 
 
 class Claim(FindingsPart):
-    """`statement` says that `contrast` is above `margin`. Both are fixed before the run."""
+    """`statement` says that `contrast` is above `margin`. Both are fixed before the run.
+
+    `finding` says what the run found, and is what the page shows.
+    """
 
     statement: str
     contrast: str
@@ -71,10 +98,16 @@ class Claim(FindingsPart):
     estimate: Estimate
     verdict: Verdict
     digits: int = 1
+    finding: str = ""
+    stands_alone: bool = False
+    """Its finding says more than its interval does, so a page never folds it away."""
 
 
 class Series(FindingsPart):
-    """`colour` names what owns the colour, such as a rule; by default the series itself."""
+    """`colour` names what owns the colour, such as a rule; by default the series itself.
+
+    `notes` are written beside points, by their index.
+    """
 
     name: str
     x: list[float]
@@ -83,6 +116,7 @@ class Series(FindingsPart):
     high: list[Number] | None = None
     style: Literal["line", "dashed", "trace", "points", "dots", "rings"] = "line"
     colour: str | None = None
+    notes: dict[int, str] = {}
 
 
 class Lines(FindingsPart):
@@ -106,6 +140,16 @@ class Intervals(FindingsPart):
     x_label: str
     rows: dict[str, Estimate]
     margin: Number = None
+
+
+class Dots(FindingsPart):
+    """One level a row, such as an accuracy, with its number beside it. `colours` are as in `Series`."""
+
+    kind: Literal["dots"] = "dots"
+    title: str = ""
+    x_label: str
+    rows: dict[str, Estimate]
+    colours: dict[str, str] = {}
 
 
 class Heatmap(FindingsPart):
@@ -140,7 +184,7 @@ class Picture(FindingsPart):
         return cls(title=title, png=base64.b64encode(content.getvalue()).decode())
 
 
-Panel = Annotated[Lines | Intervals | Heatmap | Picture, Field(discriminator="kind")]
+Panel = Annotated[Lines | Intervals | Dots | Heatmap | Picture, Field(discriminator="kind")]
 
 
 class Figure(FindingsPart):

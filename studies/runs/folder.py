@@ -191,6 +191,13 @@ def stored_input(path: Path, name: str, overwrite: bool, team: Team) -> Any:
     return team.broadcast(earlier and earlier.identity.get(name))
 
 
+def holds_run_with(path: Path, settings: Settings, team: Team) -> bool:
+    """Whether the folder holds a run of these very `settings`, on whatever data."""
+    earlier, now = _earlier_state(path, (), True) if team.leads else None, settings.model_dump(mode="json")
+    before = {key: value for key, value in earlier.identity.items() if key in now} if earlier else {}
+    return team.broadcast(bool(before) and not any(_differences(before, now, set(settings.default_paths()))))
+
+
 def predates(path: Path, setting: str) -> bool:
     """Whether the folder holds a run from a release that did not have this setting."""
     record = path / STATE / "run.json"

@@ -105,7 +105,7 @@ class Provenance(BaseModel):
 class Results(BaseModel):
     """What a study or a probe found. Its tables come as pandas DataFrames."""
 
-    format_version: int = 1
+    format_version: int = 2
     study: str
     question: str
     settings: dict[str, Any]
@@ -131,9 +131,11 @@ class Results(BaseModel):
         return data_frame(trial_rows(self.trials))
 
     def claims(self) -> "DataFrame":
-        """One row a claim, with its verdict, its `value`, and the `low` and `high` ends of its interval."""
+        """One row a claim: its `finding`, `verdict` and `value`, and the `low` and `high` ends of that."""
         claims = self.findings.all_claims()
-        return data_frame(c.model_dump(exclude={"estimate", "digits"}) | dict(c.estimate) for c in claims)
+        return data_frame(
+            c.model_dump(exclude={"estimate", "digits", "stands_alone"}) | dict(c.estimate) for c in claims
+        )
 
     def tables(self) -> "dict[str, DataFrame]":
         """The report's own tables, as text, by their number in `--paper` and their caption."""

@@ -10,8 +10,8 @@ from torch import Tensor
 from layerwise.data import Split
 from studies.analysis.outcomes import Outcomes, series
 from studies.analysis.verdicts import mid_sentence
-from studies.report.charts import ACCURACY, BANDS, arm_style, label
-from studies.runs.findings import Figure, Lines
+from studies.report.charts import ACCURACY, BANDS, accuracy_caption, arm_style, label
+from studies.runs.findings import Figure, Lines, Table
 from studies.runs.records import pack, unpack
 from studies.study.damage import Damage, damaged, severities
 
@@ -41,20 +41,33 @@ def right_when_damaged(record: DamageRecord) -> np.ndarray:
     return np.mean([unpack(bits) for levels in record["damaged"].values() for bits in levels[1:]], axis=0)
 
 
+def right_under(kind: str, level: int = -1) -> Callable[[DamageRecord], np.ndarray]:
+    """Reads a record's right answers (n) under one `kind` of damage, by default at its strongest."""
+    return lambda record: unpack(record["damaged"][kind][level])
+
+
+def damage_table(outcomes: Outcomes[DamageRecord], arms: Sequence[str], kinds: Sequence[str]) -> Table:
+    arms, outcomes = outcomes.finished(arms), outcomes.on_shared_seeds(arms)
+    readings = [right_under(kinds[0], 0), *map(right_under, kinds)]
+    return Table(
+        caption=f"{accuracy_caption(outcomes, arms)} Each kind of damage is at its strongest.",
+        columns=["Arm", "Undamaged", *map(str.capitalize, kinds)],
+        rows=[[label(arm), *(outcomes.accuracy(arm, where).text() for where in readings)] for arm in arms],
+    )
+
+
 def damage_figure(
     outcomes: Outcomes[DamageRecord], arms: Sequence[str], kinds: Mapping[str, Damage], levels: int
 ) -> Figure:
     """Accuracy of the `arms` against severity. `kinds` and `levels` are as given to `score_damaged`."""
+    outcomes = outcomes.on_shared_seeds(arms)
 
     def panel(kind: str) -> Lines:
-        def at(level: int) -> Callable[[DamageRecord], np.ndarray]:
-            return lambda record: unpack(record["damaged"][kind][level])
-
         lines = [
             series(
                 label(arm),
                 severities(levels),
-                [outcomes.accuracy(arm, at(n)) for n in range(levels + 1)],
+                [outcomes.accuracy(arm, right_under(kind, n)) for n in range(levels + 1)],
                 **arm_style(arm),
             )
             for arm in outcomes.finished(arms)

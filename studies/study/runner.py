@@ -151,6 +151,12 @@ def _findings(study: Study[Any, Any], outcomes: list[Outcome]) -> Findings:
     except MissingArm as arm:
         findings = Findings(answer=f"There is no answer, because no trial of {arm} finished.")
     sections, limits = list(findings.sections), list(findings.limits)
+    if study.revised_after:
+        limits.append(
+            "This study's comparisons were revised after its authors had seen test scores of earlier"
+            f" versions, on {study.revised_after}. On those test images, a run is no independent"
+            " confirmation."
+        )
     if study.settings.seeds == 1:
         limits.append("With one seed, intervals say nothing of how another seed would turn out.")
     else:

@@ -83,6 +83,10 @@ class Study(ABC, Generic[SettingsT, RecordT]):
     name: ClassVar[str]
     quick: SettingsT
     full: SettingsT
+    earlier_sizes: ClassVar[Mapping[str, StudySettings]] = {}
+    """What a size meant in the first release, where it has changed. Folders begun then keep it."""
+    revised_after: ClassVar[str] = ""
+    """The data sets on which its authors had seen test scores when they last changed its design."""
 
     def __init__(self, settings: SettingsT, data: Dataset, resources: Resources = ONE_CPU_PROCESS) -> None:
         self.settings, self._given = settings, data

@@ -20,6 +20,8 @@ SMALL_NETWORK = Plan(
 FULL_NETWORK = Plan(readout="linear", widths=(32, 64, 128), views=1, penalties=(0.003, 0.03, 0.3, 3)).but(
     descent={"epochs": 6}
 )
+# The `fast` preset with two thirds of its filters, so that backprop can train it for many seeds.
+RBF_NETWORK = Plan(readout="rbf", widths=(32, 64, 128)).but(descent={"epochs": 8, "shift": 2})
 
 
 class TunedSettings(FocusedSettings):
@@ -43,11 +45,11 @@ class TunedSettings(FocusedSettings):
 
     def tuning_note(self) -> str:
         return (
-            f"Each closed-form arm tried {counted(len(self.tuning), 'setting')}, and each arm that descends"
-            f" {counted(len(self.learning_rates), 'learning rate')} over {self.network.descent.epochs}"
-            " epochs, unless its rule has a schedule of its own. Each seed kept the one whose fused readout"
-            " did best on validation images. Wider tuning"
-            " or longer training could move any arm."
+            f"Each arm that learns in closed form tried {counted(len(self.tuning), 'setting')}, and each that"
+            f" learns by gradient {counted(len(self.learning_rates), 'learning rate')} over"
+            f" {self.network.descent.epochs} epochs, unless its rule has a schedule of its own. Where there"
+            " were several, each seed kept the one that did best on validation images. Wider tuning or longer"
+            " training could move any arm."
         )
 
 
@@ -63,7 +65,10 @@ def tuning_section(trials: Iterable[Trial], outcomes: Outcomes[NetworkRecord]) -
         raise MissingArm("a tuned arm")
     return Section(
         title="How the arms were tuned",
-        text=["An arm whose seeds all choose one end of its range might do better beyond it."],
+        text=[
+            "An arm is one of the things compared. One whose seeds all choose one end of its range might do"
+            " better beyond it."
+        ],
         tables=[
             Table(
                 caption="Each candidate, and how many seeds chose it on their validation images.",

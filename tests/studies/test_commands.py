@@ -166,7 +166,7 @@ def test_a_broken_settings_file_is_refused_before_training(command, content, mes
     assert not Path("reports").exists()
 
 
-def test_a_probe_with_seeds_reports_their_mean_at_one_stored_cut(command):
+def test_a_probe_with_seeds_reports_their_mean_at_one_stored_cut(command, mismatches):
     command("fit", "--out", "m", "--widths", "4,4,4", "--train-size", 100)
     arguments = "probe", "m", "--train-size", 80, "--test-size", 200, "--out", "p"
     printed = json.loads(command(*arguments, "--seeds", 3, "--seed", 4, "--untrained", "--json").out)
@@ -178,5 +178,5 @@ def test_a_probe_with_seeds_reports_their_mean_at_one_stored_cut(command):
         json.loads(Path("p/probe.json").read_text())["recommended"]
     }
     assert f"{100 * np.mean([r['test_accuracy'] for r in records]):.1f}%" in results.findings.answer
-    assert "3 draws" in Path("p/report.md").read_text()
+    assert "3 draws" in Path("p/report.md").read_text() and not mismatches("p")
     assert "further seeds was 2" in command(*arguments, "--seed", 4, "--untrained", status=2).err

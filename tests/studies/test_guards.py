@@ -80,10 +80,11 @@ def test_settings_are_checked_after_the_flags_apply(fit):
 
 
 def test_a_sweep_s_flags_are_accepted(command, npz):
-    command(
-        "fit", f"--data={npz}", "--out=my_model", "--train_size=30", "--widths=[4, 6]", "--overwrite=True"
-    )
-    assert layerwise.load("my_model").plan.widths == (4, 6)
+    Path("on.toml").write_text("refit = true")
+    switches = "--overwrite=True", "--config=on.toml", "--refit=False"
+    command("fit", f"--data={npz}", "--out=my_model", "--train_size=30", "--widths=[4, 6]", *switches)
+    plan = layerwise.load("my_model").plan
+    assert plan.widths == (4, 6) and not plan.refit
 
 
 def test_an_export_says_all_of_its_preprocessing(command, fit, stripes):

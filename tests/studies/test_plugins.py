@@ -27,13 +27,16 @@ def test_a_users_rule_and_code_join_the_built_in_comparison(command, npz):
         "r",
     )
     report = Path("r/report.md").read_text()
-    assert "| pca |" in report and "OBV beats thermometer" in report
+    assert "| pca |" in report and "OBV targets minus thermometer targets" in report
 
 
 def test_a_users_study_gets_a_report(command, npz):
     command("study", "pca-against-obv", "--plugin", EXAMPLE, "--data", npz, "--seeds", 2, "--out", "r")
     results = read_results(Path("r"))
-    assert len(results.trials) == 4 and results.findings.claims[0].statement == "Obv beats pca."
+    assert (
+        len(results.trials) == 4
+        and results.findings.claims[0].statement == "OBV targets beat principal components."
+    )
 
 
 def test_a_model_of_a_users_rule_opens_without_the_plugin(command, npz):

@@ -14,7 +14,7 @@ STORED = Path(__file__).parents[1] / "fixtures" / "version1" / "study"
 def planted(data, **intervals):
     results = read_results(STORED)
     claims = [
-        claim(name, "a minus b", Estimate(value=(low + high) / 2, low=low, high=high), 0.5)
+        claim(name, name, Estimate(value=(low + high) / 2, low=low, high=high), 0.5)
         for name, (low, high) in intervals.items()
     ]
     changes = {
@@ -30,8 +30,8 @@ def test_data_sets_disagree_where_intervals_part_and_not_where_only_verdicts_do(
     found = {pair.statement: pair.is_clear for pair in disagreements([first, second])}
     assert found == {"opposite": True, "larger": True, "borderline": False}
     page = overview({"one": first, "two": second})
-    assert "| opposite | **supported**: +1.5 points" in page and "**contradicted**: −2.0 points" in page
-    assert r"| Claim | a\|b | c |" in page and "borderline" not in page and "(two/report.md)" in page
+    assert "| opposite | +1.5 points" in page and "| −2.0 points" in page
+    assert r"| Comparison | a\|b | c |" in page and "borderline" not in page and "(two/report.md)" in page
     assert "Nowhere clearly" in overview({"one": first, "two": planted("c", same=(2, 4))})
 
 

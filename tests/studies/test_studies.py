@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -10,12 +11,8 @@ import tomli_w
 
 import layerwise
 from layerwise import Diverged
-from studies.analysis.outcomes import Outcomes
 from studies.catalog import find_study
-from studies.catalog.loss_spikes.findings import step_for_step
-from studies.catalog.loss_spikes.settings import SpikeSettings
 from studies.runs.findings import Findings
-from studies.runs.records import Outcome
 from studies.runs.results import read_results
 from studies.study.runner import run_study
 from studies.study.study import FocusedSettings, Study, StudySettings, Trial
@@ -27,10 +24,10 @@ TUNED = {
     "learning_rates": [0.03],
 }
 SMALL = {
-    "truncation": TUNED | {"group_size": 2},
+    "truncation": TUNED | {"group_size": 2, "population_shares": [1.0]},
     "obv-midtargets": TUNED | {"severities": 1},
     "granularity": {"width": 4, "pools": [2, 2, 1]},
-    "sensitivity": {"seeds": 1, "runs": 32, "width_range": [2, 6]},
+    "sensitivity": {"seeds": 1, "runs": 32, "width_range": [2, 6], "repeated": 3, "remedied": 4},
     "loss-spikes": {"epochs": 5, "batch_size": 8, "probed_spikes": 1},
     "lenet5": {"descent": {"epochs": 1}, "learning_rates": [0.005], "severities": 1},
 }
@@ -47,13 +44,15 @@ def pages(folder):
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_each_study_writes_a_report_that_its_results_alone_rebuild(command, name):
+def test_each_study_writes_a_report_that_its_results_alone_rebuild(command, mismatches, name):
     ran = command(*configure(name))
     folder = Path(f"reports/{name}-sample")
     results, written = read_results(folder), pages(folder)
     assert {trial.status for trial in results.trials} == {"done"}
     assert results.findings.answer in ran.out and results.findings.sections and results.findings.limits
     assert len(list(csv.DictReader((folder / "trials.csv").read_text().splitlines()))) == len(results.trials)
+    assert len(re.findall(r"\.(?: |$)", results.answer)) <= 2 and not mismatches(folder)
+    assert all(made.finding for made in results.findings.all_claims())
     html = (folder / "report.html").read_text()
     assert 'src="data:image' in html and "http" not in html.replace("base64", "\0").split("\0")[0]
     shutil.rmtree(folder)
@@ -73,6 +72,45 @@ def test_printed_settings_are_the_defaults_and_lay_out_trials(command, name, siz
     assert configured(kind.defaults(size), Path("all.toml")) == kind.defaults(size)
     trials = list(kind(kind.defaults(size), layerwise.load_data()).trials())
     assert len({trial.key for trial in trials}) == len(trials) > 10
+
+
+def test_an_rbf_network_is_cut_with_an_rbf_readout_of_its_own(garments, tiny):
+    kind = find_study("truncation")
+    study = kind(kind.quick.but(**SIZES, network=tiny.model_dump(), tuning=[{}]), garments)
+    trial = next(trial for trial in study.trials() if trial.arm == "obv")
+    data = study.split(trial.seed)
+    mirror = study.fit(trial, data).mirror
+    shorter = study.measure(layerwise.fit(data, plan=tiny, widths=tiny.widths[:2], mirror=mirror), data)
+    assert (
+        study.run(trial)["kept"]["block2"]["correct"] == shorter["correct"] != shorter["cuts"][1]["correct"]
+    )
+
+
+def test_the_harder_tests_of_a_code_each_get_a_section(command, stripes):
+    np.savez("six.npz", **dict(zip("xy", stripes(120, 6), strict=True)))
+    fewer = {"seeds": 1, "rules": ["random"], "codes": ["random"], "headless_m": []}
+    harder = {"code_lengths": [2, 3, 16], "label_noise": [0.5], "middle_losses": [0.3]}
+    groups = {"flat": [0, 1, 5], "steep": [2, 3, 4]}
+    command(
+        *configure("obv-midtargets", **fewer, **harder, superclasses=groups),
+        "--data",
+        "six.npz",
+        "--out",
+        "r",
+    )
+    results = read_results(Path("r"))
+    claims = {section.title: len(section.claims) for section in results.findings.sections}
+    counts = [
+        next(n for title, n in claims.items() if word in title)
+        for word in ("length", "wrong", "backprop", "easier")
+    ]
+    assert counts == [2, 3, 3, 4]
+    plans = {trial.arm: trial.record["plan"] for trial in results.trials}
+    assert plans["obv, superclasses early"]["superclasses"] == [0, 0, 1, 1, 1, 0]
+    assert (
+        plans["a random code of 16 entries"]["m"] == 2
+        and "middle_loss" not in plans["backprop, no middle loss"]
+    )
 
 
 def test_awkward_class_names_stay_text(command, stripes):
@@ -162,7 +200,7 @@ def test_a_run_stored_before_a_setting_existed_resumes_while_that_is_off(garment
     [
         ("truncation", ["obv"], "backprop"),
         ("obv-midtargets", ["obv", "patches", "random"], "projection"),
-        ("granularity", ["equal width", "depth 1 widened", "depth 5 widened"], "no more pooling"),
+        ("granularity", ["equal width", "depth 1 at equal FLOPs", "depth 5 widened"], "no more pooling"),
         ("lenet5", ["LeNet-5", "fully connected"], "full C3"),
     ],
 )
@@ -191,15 +229,4 @@ def test_overwrite_never_replaces_a_file_that_no_run_wrote(garments, tmp_path):
 
 def test_results_of_a_newer_format_name_both_versions(command, tmp_path):
     (tmp_path / "results.json").write_text(json.dumps({"format_version": 7}))
-    assert "version 7, and this Layerwise reads up to version 1" in command("report", tmp_path, status=2).err
-
-
-def test_larger_batches_that_only_stretch_the_curve_remove_no_spike_step_for_step():
-    def outcome(arm, seed, losses):
-        return Outcome(arm=arm, seed=seed, record={"losses": losses})
-
-    spiky = [3.0 if step % 10 == 7 else 1.0 for step in range(120)]
-    stretched = np.repeat(spiky[:30], 4).tolist()
-    arms = {"baseline": spiky, "larger batches": stretched}
-    outcomes = Outcomes([outcome(arm, seed, losses) for arm, losses in arms.items() for seed in range(3)])
-    assert "by +0.0 (" in step_for_step(outcomes, SpikeSettings())
+    assert "version 7, and this Layerwise reads up to version 2" in command("report", tmp_path, status=2).err

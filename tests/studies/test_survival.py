@@ -38,7 +38,7 @@ network = {widths = [4, 4]}
 
 
 @pytest.fixture
-def jobs(npz):
+def jobs(npz, forget_plugins):
     Path("gate.py").write_text(GATE)
     Path("small.toml").write_text(STUDY)
     common = "--data", npz, "--plugin", "gate.py"

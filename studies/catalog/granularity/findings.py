@@ -3,120 +3,151 @@
 from collections.abc import Mapping, Sequence
 
 from layerwise.network.plan import Plan
+from studies.analysis.comparisons import Comparison, Side, compare
 from studies.analysis.intervals import over_seeds
-from studies.analysis.outcomes import Outcomes, series, where_possible
-from studies.analysis.verdicts import claim, gap, verdict_words
+from studies.analysis.outcomes import MissingArm, Outcomes, series, where_possible
 from studies.catalog.granularity.records import GranularityRecord
 from studies.catalog.granularity.sections import (
     anatomy_section,
     at_equal_flops,
     confounds_section,
     layer_counts_section,
-    sides_text,
     subsets_section,
 )
 from studies.catalog.granularity.settings import DEEP, GranularitySettings, widened_arm
 from studies.report.charts import ACCURACY, BANDS
-from studies.runs.findings import Figure, Findings, Intervals, Lines
+from studies.runs.findings import Figure, Findings, Intervals, Lines, Section, counted
+
+Networks = Outcomes[GranularityRecord]
+# Widths are whole numbers and have a cap, so costs never match exactly.
+FLOPS_TOLERANCE = 1.25
 
 
 def granularity_findings(
-    outcomes: Outcomes[GranularityRecord],
-    settings: GranularitySettings,
-    plans: Mapping[str, Plan],
-    classes: Sequence[str],
+    outcomes: Networks, settings: GranularitySettings, plans: Mapping[str, Plan], classes: Sequence[str]
 ) -> Findings:
-    singles = outcomes.finished([widened_arm(depth) for depth in settings.depths])
-    rival = max(singles, key=lambda arm: outcomes.mean(arm, "validation_accuracy", -1))
-    rival_depth = len(outcomes.cut_names(rival))
-    fusing = claim(
-        "Combining depths beats one depth with as many features.",
-        f"All {len(settings.depths)} depths fused minus depth {rival_depth} widened, the best such on"
-        " validation images",
-        outcomes.between((DEEP, None), (rival, -1)),
-        settings.margin,
-    )
-    best = max(outcomes.cut_names(DEEP), key=lambda cut: outcomes.mean(DEEP, "validation_accuracy", cut))
-    free = claim(
-        "Within one network, combining depths beats its best depth.",
-        f"All depths fused minus {best} alone, the best on validation images, which has fewer features",
-        outcomes.between((DEEP, None), (DEEP, best)),
-        settings.margin,
-    )
-    dearer = outcomes.mean(rival, "flops", -1) / outcomes.mean(DEEP, "flops", -1)
     matched = at_equal_flops(outcomes, settings)
-    thrifty = max(matched, key=lambda arm: outcomes.mean(arm, "validation_accuracy", -1))
-    first, last = (outcomes[DEEP][0]["cuts"][index] for index in (0, -1))
-    opening = verdict_words(
-        fusing,
-        "Feature for feature, combining depths beats widening one.",
-        "Feature for feature, widening one depth beats combining them.",
-        "Feature for feature, combining depths does as well as widening one.",
-        "This run cannot tell whether combining helps by more than the margin.",
-    )
-    widened = series(
-        "one depth, widened to as many features",
-        [len(outcomes.cut_names(a)) for a in singles],
-        [outcomes.accuracy(a, -1) for a in singles],
-    )
-    ticks = {float(depth): str(depth) for depth in settings.depths}
-    alone = series("one depth alone", settings.depths, outcomes.by_depth(DEEP), colour="obv")
-    together = Lines(
-        title="One depth against all fused",
-        x_label="Depth read",
-        y_label=ACCURACY,
-        series=[alone, widened],
-        x_ticks=ticks,
-        levels={"all depths fused": outcomes.accuracy(DEEP).value},
-    )
+    if not (deep := [arm for arm in matched if _depth(outcomes, arm) > 1]):
+        raise MissingArm("a network of several blocks")
+    fused = max(deep, key=lambda arm: outcomes.mean(arm, "validation_accuracy"))
+    single = max(matched, key=lambda arm: outcomes.mean(arm, "validation_accuracy", -1))
+    sides = Side("combined depths", fused), Side("the best single depth", single, -1)
+    primary = compare(outcomes, *sides, settings.margin, when="at equal arithmetic")
+    dearer = outcomes.mean(fused, "flops", -1) / outcomes.mean(single, "flops", -1)
+    controls = where_possible(lambda: _at_equal_features(outcomes, settings))
+    answer = _answer(primary, _depth(outcomes, fused), _depth(outcomes, single))
+    if not 1 / FLOPS_TOLERANCE < dearer < FLOPS_TOLERANCE:
+        answer += f" But the costs could not be matched: the first takes {dearer:.1f} times the arithmetic."
+    elif controls and controls[0][0].difference.side < 0 <= primary.difference.side:
+        answer += (
+            " Given as many features instead, one depth does better than all combined, but takes"
+            f" {controls[0][1]:.1f} times the arithmetic."
+        )
     return Findings(
-        answer=(
-            f"{opening} All depths fused score {outcomes.accuracy(DEEP).value:.1f}%, which is"
-            f" {gap(fusing.estimate)} the best single depth given as many features, which takes"
-            f" {dearer:.1f} times the FLOPs. At equal FLOPs instead, it is"
-            f" {gap(outcomes.between((DEEP, None), (thrifty, -1)))} the best single depth."
-            " From depth 1 to"
-            f" {len(settings.depths)}, the receptive field goes from {sides_text(first['field'])} to"
-            f" {sides_text(last['field'])} pixels, and the map from {sides_text(first['resolution'])} to"
-            f" {sides_text(last['resolution'])}."
-        ),
+        answer=answer,
         terms=(
-            f"Blocks are learned one at a time by the {settings.network.rule} rule. A linear"
-            " classifier reads the features of one depth, or of several side by side (fused)."
+            f"The networks have 1 to {len(settings.depths)} convolutional blocks, learned one at a time by"
+            f" the {settings.network.rule} rule. Shallower ones are wider, so that all take about the same"
+            " arithmetic. A linear classifier reads either the last block alone, which is a single depth, or"
+            " all blocks side by side, which combines fine detail with coarse structure. On each side,"
+            " validation images chose the number of blocks."
         ),
-        claims=[fusing, free],
-        figure=Figure(
-            name="fusion",
-            caption=(
-                f"{BANDS} A Shapley share is a depth's mean gain over all orders of adding depths; its"
-                " interval is over seeds."
-            ),
-            panels=[together, _shapley(outcomes, settings)],
-        ),
+        claims=[primary.claim],
+        figure=_headline(outcomes, matched, fused, single),
         sections=where_possible(
             lambda: layer_counts_section(outcomes, settings, plans),
+            lambda: _controls_section(outcomes, settings),
             lambda: confounds_section(outcomes, settings),
             lambda: subsets_section(outcomes),
             lambda: anatomy_section(outcomes, settings, classes),
         ),
         limits=[
-            (
-                f"Blocks have {settings.width} filters unless said otherwise. Wider ones may rank"
-                " the depths differently."
-            ),
-            "No arm was tuned beyond its readout's penalty.",
+            f"The deepest network has {settings.width} filters a block. Wider ones may rank the depths"
+            " differently.",
+            "No arm was tuned beyond its classifier's penalty.",
+            "FLOPs count the convolutions, and not the classifiers.",
             "Receptive fields are measured on the image, and so stop at its size.",
         ],
     )
 
 
-def _shapley(outcomes: Outcomes[GranularityRecord], settings: GranularitySettings) -> Intervals:
-    rows = {
-        f"depth {index + 1}": over_seeds(
-            [100 * record["cuts"][index]["shapley"] for record in outcomes[DEEP]]
-        )
+def _depth(outcomes: Networks, arm: str) -> int:
+    return len(outcomes.cut_names(arm))
+
+
+def _answer(primary: Comparison, fused: int, single: int) -> str:
+    verdict = {1: "helps", 0: "brings no clear gain", -1: "does harm"}[primary.difference.side]
+    return (
+        f"For the same arithmetic, combining depths {verdict}: a network of {fused} blocks, all read"
+        f" together, scores {primary.first.brief()}, and the best one that is read at its last block alone,"
+        f" with {counted(single, 'block')}, scores {primary.second.brief()} ({primary.difference.points()})."
+    )
+
+
+def _headline(outcomes: Networks, matched: list[str], fused: str, single: str) -> Figure:
+    shared, depths = outcomes.on_shared_seeds(matched), [_depth(outcomes, arm) for arm in matched]
+    lines = []
+    for name, where, best in (("all blocks combined", None, fused), ("last block alone", -1, single)):
+        scores, index = [shared.accuracy(arm, where) for arm in matched], matched.index(best)
+        lines.append(series(name, depths, scores, notes={index: scores[index].brief()}))
+    ticks = {float(depth): str(depth) for depth in depths}
+    return Figure(
+        name="equal-arithmetic",
+        caption=f"The labelled points are those that validation images chose. {BANDS}",
+        panels=[Lines(x_label="Blocks, at equal arithmetic", y_label=ACCURACY, series=lines, x_ticks=ticks)],
+    )
+
+
+def _widened(outcomes: Networks, settings: GranularitySettings) -> list[str]:
+    return outcomes.finished([widened_arm(depth) for depth in settings.depths])
+
+
+def _at_equal_features(outcomes: Networks, settings: GranularitySettings) -> tuple[Comparison, float]:
+    """The comparison, and how many times as much the widened network costs."""
+    rival = max(_widened(outcomes, settings), key=lambda arm: outcomes.mean(arm, "validation_accuracy", -1))
+    sides = Side("all depths combined", DEEP), Side("the best single depth", rival, -1)
+    made = compare(outcomes, *sides, settings.margin, family=2, when="with equal numbers of features")
+    return made, outcomes.mean(rival, "flops", -1) / outcomes.mean(DEEP, "flops", -1)
+
+
+def _controls_section(outcomes: Networks, settings: GranularitySettings) -> Section:
+    (by_features, dearer), singles = _at_equal_features(outcomes, settings), _widened(outcomes, settings)
+    best = max(outcomes.cut_names(DEEP), key=lambda cut: outcomes.mean(DEEP, "validation_accuracy", cut))
+    sides = Side("all depths combined", DEEP), Side("its best depth alone", DEEP, best)
+    within = compare(outcomes, *sides, settings.margin, family=2, when="within one network")
+    shared = outcomes.on_shared_seeds([DEEP, *singles])
+    widened = series(
+        "one depth, widened to as many features",
+        [_depth(outcomes, arm) for arm in singles],
+        [shared.accuracy(arm, -1) for arm in singles],
+    )
+    together = Lines(
+        title="One depth against all combined",
+        x_label="Depth read",
+        y_label=ACCURACY,
+        series=[series("one depth alone", settings.depths, shared.by_depth(DEEP), colour="obv"), widened],
+        x_ticks={float(depth): str(depth) for depth in settings.depths},
+        levels={"all depths combined": shared.accuracy(DEEP).value},
+    )
+    shares = {
+        f"depth {index + 1}": over_seeds([100 * record["cuts"][index]["shapley"] for record in shared[DEEP]])
         for index in range(len(settings.depths))
     }
-    return Intervals(
-        title="Each depth's share", x_label="Shapley share of accuracy above guessing (points)", rows=rows
+    shapley = Intervals(
+        title="Each depth's share", x_label="Share of the accuracy above guessing (points)", rows=shares
+    )
+    caption = (
+        f"{BANDS} A depth's share is its Shapley value: its mean gain over all orders of adding depths. That"
+        " interval is over seeds."
+    )
+    return Section(
+        title="Control: equal numbers of features",
+        text=[
+            "Combining depths also gives the classifier more features, and that alone can help. So here one"
+            f" block of the {len(settings.depths)}-block network is widened until it gives as many as all"
+            f" blocks together. The best such network on validation images takes {dearer:.1f} times the"
+            " arithmetic."
+        ],
+        claims=[by_features.claim, within.claim],
+        figures=[Figure(name="fusion", caption=caption, panels=[together, shapley])],
     )

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from layerwise.network.plan import Plan
+from studies.analysis.comparisons import Side, compare
 from studies.analysis.intervals import over_seeds, percent_right
 from studies.analysis.outcomes import Outcomes, series
-from studies.analysis.verdicts import claim
 from studies.catalog.granularity.records import GranularityRecord
 from studies.catalog.granularity.settings import (
     DEEP,
@@ -19,7 +19,7 @@ from studies.catalog.granularity.settings import (
     GranularitySettings,
     equal_flops_arm,
 )
-from studies.report.charts import ACCURACY, BANDS, MAX_SHOWN, claims_chart, depth_chart
+from studies.report.charts import ACCURACY, BANDS, MAX_SHOWN, depth_chart
 from studies.runs.findings import Estimate, Figure, Heatmap, Lines, Picture, Section, Table, amount
 from studies.runs.records import unpack
 
@@ -28,6 +28,7 @@ def layer_counts_section(
     outcomes: Outcomes[GranularityRecord], settings: GranularitySettings, plans: Mapping[str, Plan]
 ) -> Section:
     matched = at_equal_flops(outcomes, settings)
+    outcomes = outcomes.on_shared_seeds(matched)
     depths = [len(outcomes.cut_names(arm)) for arm in matched]
     names = outcomes.cut_names(DEEP)
     prefixes = [
@@ -52,6 +53,7 @@ def layer_counts_section(
             str((plans[arm].widths or [0])[0]),
             amount(outcomes.mean(arm, "flops", -1)),
             f"{outcomes.mean(arm, 'features', -1):,.0f}",
+            f"{sum(cut['features'] for cut in outcomes[arm][0]['cuts']):,}",
             outcomes.accuracy(arm, -1).text(),
             outcomes.accuracy(arm).text(),
         ]
@@ -70,14 +72,22 @@ def layer_counts_section(
                 caption=BANDS,
                 panels=[
                     panel("Last block alone", outcomes.by_depth(DEEP), -1),
-                    panel("All blocks fused", prefixes, None),
+                    panel("All blocks combined", prefixes, None),
                 ],
             )
         ],
         tables=[
             Table(
                 caption="The networks of about equal FLOPs, with test accuracy in %.",
-                columns=["Blocks", "Width", "FLOPs", "Features", "Last block", "Fused"],
+                columns=[
+                    "Blocks",
+                    "Width",
+                    "FLOPs",
+                    "Features of the last",
+                    "Of all",
+                    "Last block alone",
+                    "All combined",
+                ],
                 rows=rows,
             )
         ],
@@ -85,20 +95,16 @@ def layer_counts_section(
 
 
 def confounds_section(outcomes: Outcomes[GranularityRecord], settings: GranularitySettings) -> Section:
-    judge = partial(claim, margin=settings.margin)
-    claims = {
-        "stack minus one large kernel": judge(
-            "Depth helps at the same receptive field.",
-            f"{STACK} minus {LARGE}",
-            outcomes.contrast(STACK, LARGE, -1, family=2),
-        ),
-        "block 4 minus block 1, no pooling between": judge(
-            "More blocks help without more pooling.",
-            "Block 4 minus block 1, at one resolution",
-            outcomes.between((UNPOOLED, -1), (UNPOOLED, 0), family=2),
-        ),
-    }
-    rows = []
+    judge = partial(compare, outcomes, margin=settings.margin, family=2)
+    claims = [
+        judge(
+            Side(STACK, STACK, -1), Side(LARGE, LARGE, -1), when="with about the same receptive field"
+        ).claim,
+        judge(
+            Side("block 4", UNPOOLED, -1), Side("block 1", UNPOOLED, 0), when="with no pooling between"
+        ).claim,
+    ]
+    rows, outcomes = [], outcomes.on_shared_seeds([STACK, LARGE, UNPOOLED])
     for name, arm, cut in (
         (STACK, STACK, -1),
         (LARGE, LARGE, -1),
@@ -122,15 +128,12 @@ def confounds_section(outcomes: Outcomes[GranularityRecord], settings: Granulari
             "A deeper cut usually also has a larger receptive field and a coarser map. These arms hold"
             " one of them fixed. They do not hold FLOPs fixed."
         ],
-        claims=list(claims.values()),
+        claims=claims,
         figures=[
             Figure(
                 name="confounds",
-                caption="Left or above: widened for two comparisons by Bonferroni's rule.",
-                panels=[
-                    claims_chart(claims, "Difference (points)"),
-                    depth_chart(outcomes, [UNPOOLED], "Blocks at one resolution"),
-                ],
+                caption=BANDS,
+                panels=[depth_chart(outcomes, [UNPOOLED], "Blocks at one resolution")],
             )
         ],
         tables=[
@@ -157,7 +160,7 @@ def subsets_section(outcomes: Outcomes[GranularityRecord]) -> Section:
         ]
         for key in sorted(validation, key=lambda key: -validation[key])
     ]
-    caption = "Accuracy in %, best on validation first. All come from sub-blocks of one set of moments."
+    caption = "Accuracy in %, best on validation first. Each row reads those blocks of the deepest network."
     return Section(
         title="Every subset of depths",
         tables=[Table(caption=caption, columns=["Depths", "Validation", "Test"], rows=rows)],

@@ -1,7 +1,8 @@
 """The granularity study's trials: networks of several depths, and the anatomy of the deepest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 
@@ -15,28 +16,36 @@ from studies.analysis.outcomes import Outcomes
 from studies.catalog.granularity.findings import granularity_findings
 from studies.catalog.granularity.plans import arm_plans
 from studies.catalog.granularity.records import DepthRecord, GranularityRecord
-from studies.catalog.granularity.settings import DEEP, GranularitySettings, widened_arm
+from studies.catalog.granularity.settings import DEEP, GranularitySettings, equal_flops_arm, widened_arm
 from studies.runs.findings import Findings, Picture
 from studies.runs.records import scored
-from studies.study.study import Study, Trial, register_study
+from studies.study.study import Study, StudySettings, Trial, register_study
 
 GEOMETRY_IMAGES = 500
 
 
 @register_study
 class Granularity(Study[GranularitySettings, GranularityRecord]):
-    """What differs between networks of different layer counts, and does combining granularities help?"""
+    """Does a CNN classify better from several depths combined than from a single one?"""
 
     name = "granularity"
+    revised_after = "CIFAR-10"
     quick = GranularitySettings()
-    full = GranularitySettings(seeds=5, extra_seeds=5, train_size=8000, validation_size=2000, test_size=10000)
+    full = GranularitySettings(seeds=8, train_size=20000, validation_size=3000, test_size=10000, width=32)
+    earlier_sizes: ClassVar[Mapping[str, StudySettings]] = {
+        "full": GranularitySettings(
+            seeds=5, extra_seeds=5, train_size=8000, validation_size=2000, test_size=10000
+        )
+    }
 
     @cached_property
     def plans(self) -> dict[str, Plan]:
         return arm_plans(self.settings, self.data.shape)
 
     def trials(self) -> Iterator[Trial]:
-        pairs = self.settings.seeded(self.plans, [DEEP, *map(widened_arm, self.settings.depths)])
+        depths = self.settings.depths
+        primary = [DEEP, *map(equal_flops_arm, depths[:-1]), *map(widened_arm, depths)]
+        pairs = self.settings.seeded(self.plans, primary)
         return (Trial(arm, seed, (self.plans[arm],)) for seed, arm in pairs)
 
     def run(self, trial: Trial) -> GranularityRecord:

@@ -1,9 +1,7 @@
 """What the LeNet-5 study concludes about convolution."""
 
-from functools import partial
-
-from studies.analysis.outcomes import Outcomes, where_possible
-from studies.analysis.verdicts import claim, gap, verdict_words
+from studies.analysis.comparisons import Comparison, Side, compare
+from studies.analysis.outcomes import Outcomes, Where, where_possible
 from studies.catalog.lenet5.records import LeNetRecord
 from studies.catalog.lenet5.sections import (
     choices_section,
@@ -13,45 +11,61 @@ from studies.catalog.lenet5.sections import (
     stages_section,
 )
 from studies.catalog.lenet5.settings import DENSE, DENSE_PERMUTED, LENET, LENET_PERMUTED, LeNetSettings
-from studies.runs.findings import Claim, Findings, Section, counted
+from studies.report.charts import LINES, accuracy_dots
+from studies.runs.findings import Claim, Figure, Findings, Section, counted, listed
 from studies.study.damage import WARPS
-from studies.study.robustness import DamageRecord, damage_figure, right_when_damaged
+from studies.study.robustness import DamageRecord, damage_figure, right_under, right_when_damaged
 
 
 def lenet_findings(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings, k: int) -> Findings:
     """`k` is the number of classes."""
     on_warps = outcomes.of_kind(DamageRecord)
-    judge = partial(claim, margin=settings.margin)
-    warped = judge(
-        "Convolution makes LeNet-5 more accurate on shifted, scaled and distorted images.",
-        f"{LENET} minus a {DENSE} network of its size, over all warps",
-        on_warps.contrast(LENET, DENSE, right_when_damaged),
+
+    def on(where: Where[DamageRecord], when: str, family: int = 1) -> Comparison:
+        sides = Side(LENET, LENET, where), Side(f"the {DENSE} network", DENSE, where)
+        return compare(on_warps, *sides, settings.margin, family, when)
+
+    warped, clean = (
+        on(right_when_damaged, "averaged over all warps"),
+        on(None, "on clean images", len(WARPS) + 1),
     )
-    opening = verdict_words(
-        warped,
-        "Convolution buys tolerance.",
-        "Convolution does not buy tolerance here.",
-        "Convolution makes no difference here.",
-        "This run cannot tell what convolution buys.",
-    )
+    by_kind = {kind: on(right_under(kind), f"under the strongest {kind}", len(WARPS) + 1) for kind in WARPS}
+    opening = {
+        1: "makes a network more",
+        0: "does not clearly make a network more",
+        -1: "makes a network less",
+    }
+    against = [kind for kind, each in by_kind.items() if each.difference.side * warped.difference.side < 0]
+    rows = {
+        f"{name}, {kind}": score
+        for kind, each in {"clean": clean, "warped": warped}.items()
+        for name, score in ((LENET, each.first), (DENSE.capitalize(), each.second))
+    }
     damage = damage_figure(
         on_warps, [LENET, DENSE, LENET_PERMUTED, DENSE_PERMUTED], WARPS, settings.severities
     )
     fitted = {arm: outcomes.mean(arm, lambda record: record["training_accuracy"]) for arm in (LENET, DENSE)}
     return Findings(
         answer=(
-            f"{opening} On warped images LeNet-5 scores {gap(warped.estimate)} a fully connected network"
-            f" of its size. On clean ones they score {outcomes.accuracy(LENET).value:.1f}% and"
-            f" {outcomes.accuracy(DENSE).value:.1f}%."
+            f"Convolution {opening[warped.difference.side]} accurate on shifted, scaled and distorted images:"
+            f" LeNet-5 scores {warped.first.brief()} on them, and a fully connected network of its size"
+            f" {warped.second.brief()} ({warped.difference.points()}). On clean images they score"
+            f" {clean.first.brief()} and {clean.second.brief()}"
+            + (f", and under the strongest {listed(against)} the order reverses." if against else ".")
         ),
         terms=(
-            "LeNet-5 ends in 84 units, and picks the class whose fixed centre is nearest to them. MSE"
-            " pulls them to the right centre; MAP also pushes them from the others. No network here saw"
-            f" warped images in training, which lasted {settings.descent.epochs} epochs."
+            "LeNet-5 ends in 84 units, and picks the class whose fixed centre is nearest to them. The MSE"
+            " loss pulls them to the right centre; the MAP loss also pushes them from the others. No network"
+            f" here saw warped images in training, which lasted {settings.descent.epochs} epochs."
         ),
-        claims=[warped],
-        figure=damage,
+        claims=[warped.claim],
+        figure=Figure(name="convolution", caption=LINES, panels=[accuracy_dots(rows, [LENET, DENSE] * 2)]),
         sections=where_possible(
+            lambda: Section(
+                title="Each kind of warp",
+                claims=[each.claim for each in (clean, *by_kind.values())],
+                figures=[damage],
+            ),
             lambda: layers_section(k),
             lambda: choices_section(outcomes, settings, k),
             lambda: collapse_section(outcomes, settings),
@@ -78,21 +92,23 @@ def _permuted(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings) -> Secti
     on_warps = outcomes.of_kind(DamageRecord)
 
     def loses(arm: str, permuted: str) -> Claim:
-        return claim(
-            f"Permuting the pixels hurts the {arm} network.",
-            "Plain minus permuted, on clean images",
-            outcomes.contrast(arm, permuted, family=2),
-            settings.margin,
-        )
+        sides = Side(f"the plain {arm} network", arm), Side("the one with permuted pixels", permuted)
+        return compare(outcomes, *sides, settings.margin, 2, "on clean images").claim
+
+    sides = (
+        Side(LENET, LENET, right_when_damaged),
+        Side("its permuted copy", LENET_PERMUTED, right_when_damaged),
+    )
+    warped = compare(on_warps, *sides, settings.margin)
 
     return Section(
         title="Control: permuted pixels",
         text=[
             "One fixed permutation of all images' pixels destroys their layout. A fully connected network"
             " has no notion of layout, so only chance should move it.",
-            "LeNet-5 also has more layers than that network. Permuting keeps them, and on warped images"
-            f" leaves it {gap(on_warps.contrast(LENET_PERMUTED, LENET, right_when_damaged))} plain"
-            " LeNet-5.",
+            "LeNet-5 also has more layers than that network. Permuting keeps them. On warped images, LeNet-5"
+            f" scores {warped.first.brief()} as it is, and {warped.second.brief()} permuted"
+            f" ({warped.difference.points()}).",
         ],
         claims=[loses(LENET, LENET_PERMUTED), loses(DENSE, DENSE_PERMUTED)],
     )

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from layerwise.lenet.model import LeNet5, centre_book
+from studies.analysis.comparisons import Side, compare
 from studies.analysis.intervals import over_seeds
 from studies.analysis.outcomes import Outcomes, series
-from studies.analysis.verdicts import claim
+from studies.analysis.verdicts import finding
 from studies.catalog.lenet5.pictures import centres_picture
 from studies.catalog.lenet5.records import LeNetRecord
 from studies.catalog.lenet5.rejection import KEPT_SHARE, REJECT_PERCENTS
@@ -48,20 +49,16 @@ def layers_section(k: int) -> Section:
 
 def choices_section(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings, k: int) -> Section:
     base = centre_kinds(k)[0]
-    statements = {
-        f"{kind} centres": f"{base.capitalize()} centres beat {kind} centres." for kind in centre_kinds(k)[1:]
-    }
-    statements |= {MSE: "With fixed centres, MAP beats MSE.", FULL_C3: "The partial C3 beats a full one."}
-    arms = outcomes.finished(list(statements))
+    names = {f"{kind} centres": (f"{base} centres", f"{kind} centres") for kind in centre_kinds(k)[1:]}
+    names |= {MSE: ("the MAP loss", "the MSE loss"), FULL_C3: ("the partly connected C3 layer", "a full one")}
+    arms = outcomes.finished(list(names))
     claims = {
-        arm: claim(
-            statements[arm],
-            f"{LENET} minus {arm}",
-            outcomes.contrast(LENET, arm, family=len(arms)),
-            settings.margin,
-        )
+        arm: compare(
+            outcomes, Side(names[arm][0], LENET), Side(names[arm][1], arm), settings.margin, len(arms)
+        ).claim
         for arm in arms
     }
+    outcomes = outcomes.on_shared_seeds(list(outcomes))
     books = {kind: centre_book(kind, k) for kind in centre_kinds(k)}
     distances = [
         [kind, *(f"{of(torch.pdist(book)):.1f}" for of in (torch.min, torch.mean, torch.max))]
@@ -132,12 +129,19 @@ def collapse_section(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings) -
             f" {outcomes.accuracy(MAP_TRAINED).percent()} (MAP)."
         ],
         claims=[
-            claim(
+            finding(
                 "MAP keeps trained centres further apart than MSE does.",
                 "Mean distance under MAP minus under MSE",
                 apart,
                 5,
-                "% of the starting distance",
+                above="MAP kept trained centres further apart than MSE did",
+                below="MAP kept trained centres closer together than MSE did",
+                unclear="MAP did not clearly keep trained centres further apart than MSE did",
+                figures=(
+                    f"{kept[MAP_TRAINED].brief()} of the starting distance against"
+                    f" {kept[MSE_TRAINED].brief()}"
+                ),
+                unit="% of the starting distance",
             )
         ],
         figures=[
@@ -158,9 +162,9 @@ def collapse_section(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings) -
 
 def stages_section(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings, k: int) -> Section:
     rival = LENET if centre_kinds(k)[0] == "obv" else "obv centres"
-    names = outcomes.cut_names(LENET)
+    names, shared = outcomes.cut_names(LENET), outcomes.on_shared_seeds([LENET, STAGES])
     lines = [
-        series(name, range(len(names)), outcomes.by_depth(arm), colour=colour)
+        series(name, range(len(names)), shared.by_depth(arm), colour=colour)
         for name, arm, colour in (("backprop (reference)", LENET, "backprop"), (STAGES, STAGES, "local"))
     ]
     chart = Lines(x_label="Probed at", y_label=ACCURACY, series=lines, x_ticks=dict(enumerate(names)))
@@ -171,12 +175,13 @@ def stages_section(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings, k: 
             " gradient crosses a stage's input."
         ],
         claims=[
-            claim(
-                "End-to-end training beats training by stages.",
-                "End to end minus by stages, both with OBV centres",
-                outcomes.contrast(rival, STAGES),
+            compare(
+                outcomes,
+                Side("end-to-end training", rival),
+                Side("training by stages", STAGES),
                 settings.margin,
-            )
+                when="with OBV centres",
+            ).claim
         ],
         figures=[Figure(name="stages", caption=f"A ridge probe at each layer. {BANDS}", panels=[chart])],
     )
@@ -184,6 +189,7 @@ def stages_section(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings, k: 
 
 def rejection_section(outcomes: Outcomes[LeNetRecord]) -> Section:
     arms = outcomes.finished([LENET, MSE, DENSE])
+    outcomes = outcomes.on_shared_seeds(arms)
     errors = {arm: np.array([record["errors_after_rejecting"] for record in outcomes[arm]]) for arm in arms}
     lines = [series(arm, REJECT_PERCENTS, [over_seeds(column) for column in errors[arm].T]) for arm in arms]
     kinds = list(outcomes[arms[0]][0]["strangers"])

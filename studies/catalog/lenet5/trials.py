@@ -1,9 +1,9 @@
 """The LeNet-5 study's trials: the network, its variants and its fully connected rival."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -38,7 +38,7 @@ from studies.runs.findings import Findings
 from studies.runs.records import best_of, probed, scored
 from studies.study.damage import WARPS
 from studies.study.robustness import score_damaged
-from studies.study.study import Study, Trial, register_study
+from studies.study.study import Study, StudySettings, Trial, register_study
 
 
 @register_study
@@ -46,16 +46,17 @@ class LeNet(Study[LeNetSettings, LeNetRecord]):
     """What do LeNet-5's design choices buy: convolution, its centres, its loss and its sparse C3?"""
 
     name = "lenet5"
+    revised_after = "MNIST"
     quick = LeNetSettings()
     full = LeNetSettings(
-        seeds=5,
-        extra_seeds=10,
+        seeds=10,
         train_size=10000,
         validation_size=3000,
         test_size=10000,
         descent=Descent(epochs=6, batch_size=48),
         learning_rates=(0.005, 0.02),
     )
+    earlier_sizes: ClassVar[Mapping[str, StudySettings]] = {"full": full.but(seeds=5, extra_seeds=10)}
 
     @property
     def centres(self) -> list[Centres]:

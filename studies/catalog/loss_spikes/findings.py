@@ -1,119 +1,201 @@
 """What the loss-spikes study concludes about the causes of spikes."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
+from typing import Self
 
-from studies.analysis.intervals import paired_rates
+from studies.analysis.intervals import over_seeds, paired_rates
 from studies.analysis.outcomes import Outcomes, where_possible
-from studies.analysis.verdicts import claim
+from studies.analysis.verdicts import finding
 from studies.catalog.loss_spikes.curves import LOSS, loss_trace, spike_rings
 from studies.catalog.loss_spikes.records import CurveRecord, DescentRecord
 from studies.catalog.loss_spikes.sections import autopsies_section, forward_section, interventions_section
-from studies.catalog.loss_spikes.settings import BASELINE, CAUSES, FRESH, LARGER, SpikeSettings
+from studies.catalog.loss_spikes.settings import BASELINE, FRESH, LARGER, NO_NORM, REMEDIES, SpikeSettings
 from studies.catalog.loss_spikes.spikes import find_spikes
-from studies.report.charts import claims_chart
-from studies.runs.findings import Estimate, Figure, Findings, Lines, number
+from studies.runs.findings import Claim, Dots, Estimate, Figure, Findings, Lines, capitalised, number
+
+Curves = Outcomes[CurveRecord]
+UNIT = "per 100 evaluations"
 
 
-def spike_findings(outcomes: Outcomes[CurveRecord], settings: SpikeSettings, batch: int) -> Findings:
+@dataclass(frozen=True)
+class Relief:
+    """Spikes in 100 evaluations `before` and `after` a change, and how many it `removed`."""
+
+    before: float
+    after: float
+    removed: Estimate
+
+    @classmethod
+    def of(cls, counts: Sequence[Sequence[int]], evaluations: int, family: int) -> Self:
+        """`counts` has the spikes before and after, for each seed."""
+        (before, after), chances = zip(*counts, strict=True), max(1, evaluations)
+        rates = (100 * fmean(each) / chances for each in (before, after))
+        return cls(next(rates), next(rates), paired_rates(before, after, chances, family))
+
+    def __str__(self) -> str:
+        return f"from {self.before:.1f} to {self.after:.1f}"
+
+
+def spike_findings(outcomes: Curves, settings: SpikeSettings, batch: int) -> Findings:
     """`batch` is the baseline's batch size."""
     descended, baseline = outcomes.of_kind(DescentRecord), outcomes[BASELINE]
     count = sum(len(record["spikes"]) for record in baseline)
-
-    def removed(arm: str) -> tuple[str, Estimate]:
-        before, after = zip(
-            *([len(r["spikes"]) for r in pair] for pair in outcomes.pairs(BASELINE, arm)), strict=True
-        )
-        return arm, paired_rates(before, after, max(1, baseline[0]["evaluations"]), family=len(CAUSES))
-
-    claims = {
-        arm: claim(
-            f"{CAUSES[arm]} cause{'s' * (arm != FRESH)} spikes.",
-            f"Spikes at baseline minus spikes with {arm}",
-            estimate,
-            settings.margin,
-            "per 100 evaluations",
-        )
-        for arm, estimate in where_possible(*(partial(removed, arm) for arm in CAUSES))
-    }
-    if count and claims:
-        best = max(claims, key=lambda arm: claims[arm].estimate.value)
-        shown = [arm for arm, made in claims.items() if made.verdict == "supported"]
-        rate = outcomes.mean(BASELINE, lambda record: record["spike_rate"])
-        answer = (
-            f"The baseline spiked {rate:.1f} times in 100 evaluations."
-            f" The largest change came with {best}: {number(claims[best].estimate.value)} fewer"
-            f" ({claims[best].estimate.interval()}). "
-            + (
-                f"Changes that clearly remove spikes: {'; '.join(shown)}."
-                if shown
-                else "This run cannot show that any one change removes them."
-            )
-            + (f" {step_for_step(outcomes, settings)}" if LARGER in shown else "")
-        )
+    judged = where_possible(*(partial(_judged, descended, settings, arm) for arm in settings.causes))
+    claims = dict(judged) if count else {}
+    supported = [arm for arm, made in claims.items() if made.verdict == "supported"]
+    # Removing BatchNorm changes the network, so it is the check on a remedy that does not.
+    gentle = [arm for arm in supported if arm != NO_NORM]
+    best = max(gentle or supported or claims, key=lambda arm: claims[arm].estimate.value, default=FRESH)
+    if claims:
+        answer = _answer(descended, settings, best, claims)
     else:
         answer = (
             f"{count or 'No'} spikes appeared in {sum(r['evaluations'] for r in baseline):,} evaluations"
             " of the baseline, so this run cannot name a cause."
         )
-        claims = {}
-    first_seed = [loss_trace(arm, outcomes[arm][0]) for arm in outcomes.finished([BASELINE, FRESH])]
-    curve = Lines(
-        title="The first seed",
-        x_label="Epoch",
-        y_label=LOSS,
-        series=[*first_seed, *spike_rings(baseline[0])],
-        y_log=True,
-    )
-    effects = (
-        [claims_chart(claims, "Spikes removed, per 100 evaluations", "One change at a time")]
-        if claims
-        else []
-    )
     return Findings(
         answer=answer,
         terms=(
             f"A spike is a peak above {settings.spike_ratio:g} times the median loss of the"
             f" {settings.spike_window} evaluations on each side. The baseline is an ordinary CNN with"
-            " BatchNorm, trained by backprop and set up with every suspect present: SGD at a constant"
-            f" rate of {settings.learning_rate:g}, batches of {batch}, and a last batch of"
-            f" {settings.last_batch}."
+            " BatchNorm, trained by backprop and set up with every suspect present: SGD at a constant rate of"
+            f" {settings.learning_rate:g}, batches of {batch}, and a last batch of {settings.last_batch}. At"
+            " evaluation, BatchNorm uses running averages that lag behind the weights."
         ),
-        claims=list(claims.values()),
-        figure=Figure(
-            name="spikes",
-            caption="Intervals are over seeds, widened for four comparisons by Bonferroni's rule.",
-            panels=[curve, *effects],
-        ),
+        claims=sorted(claims.values(), key=lambda made: made is not claims[best]),
+        figure=_headline(outcomes, settings, best),
         sections=where_possible(
             lambda: interventions_section(descended, settings),
             lambda: autopsies_section(descended, settings),
             lambda: forward_section(outcomes, settings),
         ),
         limits=[
-            (
-                "The baseline invites spikes on purpose. It says nothing of how common they are in a"
-                " tuned run."
-            ),
+            "The baseline invites spikes on purpose. It says nothing of how common they are in a tuned run.",
             "Causes can act together, so the effects of the changes need not add up.",
-            (
-                "A spike is measured against its neighbours, so an arm whose loss stays high needs a"
-                " taller jump. Fewer spikes need not mean a better network: see each arm's accuracy."
-            ),
+            "A spike is measured against its neighbours, so an arm whose loss stays high needs a taller jump."
+            " Fewer spikes need not mean a better network: see each arm's accuracy.",
         ],
     )
 
 
-def step_for_step(outcomes: Outcomes[CurveRecord], settings: SpikeSettings) -> str:
+def image_for_image(outcomes: Curves, settings: SpikeSettings, arm: str) -> Relief:
+    pairs = outcomes.pairs(BASELINE, arm)
+    counts = [[len(record["spikes"]) for record in pair] for pair in pairs]
+    return Relief.of(counts, pairs[0][0]["evaluations"], len(settings.causes))
+
+
+def step_for_step(outcomes: Curves, settings: SpikeSettings) -> Relief:
     """Larger batches take fewer steps between evaluations, which alone can smooth a curve."""
     counts = []
     for baseline, larger in outcomes.pairs(BASELINE, LARGER):
         thinned = larger["losses"][settings.intervention_factor - 1 :: settings.intervention_factor]
         curves = baseline["losses"][: len(thinned)], thinned
         counts.append([len(find_spikes(c, settings.spike_ratio, settings.spike_window)) for c in curves])
-    before, after = zip(*counts, strict=True)
-    change = paired_rates(after, before, max(1, len(thinned) - 2 * settings.spike_window))
-    return (
-        "But larger batches also take fewer steps. Evaluated after equal numbers of steps, they"
-        f" {'raise' if change.value > 0 else 'change'} the spikes in 100 by"
-        f" {number(change.value, signed=True)} ({change.interval()})."
+    return Relief.of(counts, len(thinned) - 2 * settings.spike_window, len(settings.causes))
+
+
+def batch_size_claim(outcomes: Curves, settings: SpikeSettings) -> Claim:
+    """It must hold after equal numbers of images and of steps alike, so the weaker of the two decides."""
+    ways = {"images": image_for_image(outcomes, settings, LARGER), "steps": step_for_step(outcomes, settings)}
+    weaker = min(ways, key=lambda way: -math.inf if (low := ways[way].removed.low) is None else low)
+    disagree = ways["images"].removed.value * ways["steps"].removed.value < 0
+    made = finding(
+        "The batch size causes spikes.",
+        f"Spikes at baseline minus spikes with {LARGER}, after equal numbers of {weaker}",
+        ways[weaker].removed,
+        settings.margin,
+        above="Larger batches removed spikes",
+        below=f"Larger batches added spikes when compared after equal numbers of {weaker}",
+        unclear="Larger batches did not clearly remove spikes"
+        + ", and two ways of counting disagree" * disagree,
+        figures=(
+            f"{ways['images']} {UNIT} after equal numbers of images, and {ways['steps']} after equal steps"
+        ),
+        unit=UNIT,
     )
+    return made.model_copy(update={"stands_alone": True})
+
+
+def _accuracies(outcomes: Outcomes[DescentRecord], arm: str) -> list[float]:
+    """The baseline's and the arm's at the end. A network that learns nothing has no spikes either."""
+    sides = zip(*outcomes.pairs(BASELINE, arm), strict=True)
+    return [100 * fmean(record["test_accuracy"] for record in side) for side in sides]
+
+
+def _judged(outcomes: Outcomes[DescentRecord], settings: SpikeSettings, arm: str) -> tuple[str, Claim]:
+    if arm == LARGER:
+        return arm, batch_size_claim(outcomes, settings)
+    relief, remedy = image_for_image(outcomes, settings, arm), capitalised(REMEDIES[arm])
+    before, after = _accuracies(outcomes, arm)
+    return arm, finding(
+        f"{settings.causes[arm]} cause{'s' * (arm != FRESH)} spikes.",
+        f"Spikes at baseline minus spikes with {arm}",
+        relief.removed,
+        settings.margin,
+        above=f"{remedy} removed spikes",
+        below=f"{remedy} added spikes",
+        unclear=f"{remedy} made no clear difference",
+        figures=f"{relief} {UNIT}, with accuracy going from {before:.1f}% to {after:.1f}%",
+        unit=UNIT,
+    )
+
+
+def _answer(
+    outcomes: Outcomes[DescentRecord], settings: SpikeSettings, best: str, claims: dict[str, Claim]
+) -> str:
+    relief, made = image_for_image(outcomes, settings, best), claims[best]
+    before, after = _accuracies(outcomes, best)
+    if made.verdict != "supported":
+        return (
+            f"This run cannot name a cause: the network spikes {relief.before:.1f} times in 100 evaluations"
+            f" and ends at {before:.1f}% accuracy, and no single change clearly removes more than"
+            f" {settings.margin:g} of those."
+        )
+    cause = settings.causes[best]
+    answer = (
+        f"{cause} cause{'s' * (best != FRESH)} {'most' if relief.after < relief.before / 2 else 'some'} of"
+        f" these spikes: {REMEDIES[best]} takes them {relief} in 100 evaluations"
+        f" ({number(relief.removed.value)} fewer, {relief.removed.interval(signed=False)}), and the final"
+        f" accuracy from {before:.1f}% to {after:.1f}%."
+    )
+    if NO_NORM in claims and best != NO_NORM:
+        rate, accuracy = image_for_image(outcomes, settings, NO_NORM).after, _accuracies(outcomes, NO_NORM)[1]
+        has_fewer = claims[NO_NORM].estimate.side > 0
+        answer += (
+            f" {'With' if has_fewer else 'Yet with'} no BatchNorm at all there are {rate:.1f} in 100"
+            f"{'' if has_fewer else ', which is not clearly fewer'}, at a final accuracy of {accuracy:.1f}%."
+        )
+    return answer
+
+
+def _headline(outcomes: Curves, settings: SpikeSettings, best: str) -> Figure:
+    arms = outcomes.finished([BASELINE, *settings.causes])
+    shared = outcomes.on_shared_seeds(arms)
+    traces = [loss_trace(arm, shared[arm][0]) for arm in outcomes.finished([BASELINE, best])]
+    curve = Lines(
+        title="One training run",
+        x_label="Epoch",
+        y_label=LOSS,
+        series=[*traces, *spike_rings(shared[BASELINE][0])],
+        y_log=True,
+    )
+    rates = {
+        capitalised(arm): _not_below_zero(over_seeds([r["spike_rate"] for r in shared[arm]])) for arm in arms
+    }
+    return Figure(
+        name="spikes",
+        caption=(
+            "Each arm changes one thing, and all are evaluated after equal numbers of images. Lines are 95%"
+            " intervals over seeds. Larger batches also take fewer steps, which their finding below allows"
+            " for."
+        ),
+        panels=[curve, Dots(title="All runs", x_label=f"Spikes {UNIT}", rows=rates)],
+    )
+
+
+def _not_below_zero(rate: Estimate) -> Estimate:
+    return rate.model_copy(update={"low": rate.low and max(rate.low, 0)})

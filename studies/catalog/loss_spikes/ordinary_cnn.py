@@ -15,13 +15,18 @@ from layerwise.data.levels import unit_range
 
 
 class OrdinaryCNN(nn.Sequential):
-    def __init__(self, channels: int, widths: Sequence[int], k: int, seed: int) -> None:
+    def __init__(
+        self, channels: int, widths: Sequence[int], k: int, seed: int, batch_norm: bool = True
+    ) -> None:
         layers: OrderedDict[str, nn.Module] = OrderedDict()
         with seeded(seed, "ordinary CNN"):
             for depth, width in enumerate(widths, 1):
                 convolution = nn.Conv2d(channels, width, 3, padding=1, bias=False)
+                if not batch_norm:  # A drawn bias would give the later layers other first weights.
+                    convolution.bias = nn.Parameter(torch.zeros(width))
+                norm = nn.BatchNorm2d(width) if batch_norm else nn.Identity()
                 pool = nn.MaxPool2d(2, ceil_mode=True)
-                layers[f"block{depth}"] = nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU(), pool)
+                layers[f"block{depth}"] = nn.Sequential(convolution, norm, nn.ReLU(), pool)
                 channels = width
             layers["head"] = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(4 * channels, k))
         super().__init__(layers)

@@ -6,18 +6,19 @@ import numpy as np
 
 from studies.analysis.intervals import over_seeds
 from studies.analysis.outcomes import Outcomes
-from studies.analysis.verdicts import claim
+from studies.analysis.verdicts import finding
 from studies.catalog.loss_spikes.curves import LOSS, loss_trace, spike_rings
 from studies.catalog.loss_spikes.records import CurveRecord, DescentRecord
-from studies.catalog.loss_spikes.settings import BASELINE, CAUSES, FORWARD, STATISTICS_IMAGES, SpikeSettings
+from studies.catalog.loss_spikes.settings import BASELINE, FORWARD, NO_NORM, STATISTICS_IMAGES, SpikeSettings
 from studies.catalog.loss_spikes.spikes import find_spikes
-from studies.runs.findings import Figure, Intervals, Lines, Section, Series, Table, counted
+from studies.runs.findings import Figure, Intervals, Lines, Section, Series, Table, capitalised, counted
 
 THRESHOLD_FACTORS = (0.5, 1, 2, 4)
 
 
 def interventions_section(outcomes: Outcomes[DescentRecord], settings: SpikeSettings) -> Section:
-    arms, factor = outcomes.finished([BASELINE, *CAUSES]), settings.intervention_factor
+    arms, factor = outcomes.finished([BASELINE, *settings.causes]), settings.intervention_factor
+    outcomes = outcomes.on_shared_seeds(arms)
 
     def total(arm: str, key: Literal["evaluations", "at_epoch_end", "epoch_ends"]) -> int:
         return sum(record[key] for record in outcomes[arm])
@@ -56,8 +57,9 @@ def interventions_section(outcomes: Outcomes[DescentRecord], settings: SpikeSett
             "Each arm changes one thing, from the same first weights and order of images: a rate"
             f" {factor} times lower; batches {factor} times larger; the last batch dropped; or"
             f" BatchNorm's statistics measured again on {STATISTICS_IMAGES} training images before each"
-            " evaluation, which leaves the weights exactly as in the baseline. All are evaluated after"
-            " the same numbers of images."
+            " evaluation, which leaves the weights exactly as in the baseline."
+            + " The arm with no BatchNorm has biases in its place, and the same learning rate."
+            * (NO_NORM in arms)
         ],
         figures=[
             Figure(
@@ -108,28 +110,35 @@ def autopsies_section(outcomes: Outcomes[DescentRecord], settings: SpikeSettings
         part: [100 * np.mean([calm[part] - spike[part] for calm, spike in seed]) for seed in autopsies]
         for part in parts
     }
-    names = {part: "the network's own head" if part == "head" else f"new readout on {part}" for part in parts}
-    claims = {
-        part: claim(
-            (
-                "A spike costs the network accuracy."
-                if part == "head"
-                else f"A spike damages the features of {part}."
-            ),
-            f"Accuracy of {'a ' * (part != 'head')}{names[part]}, before the spike minus at it",
+    names = {
+        part: "the network's own head" if part == "head" else f"new classifier on {part}" for part in parts
+    }
+    claims = {}
+    for part in parts:
+        calm, spiked = (
+            100 * np.mean([np.mean([pair[n][part] for pair in seed]) for seed in autopsies]) for n in (0, 1)
+        )
+        subject = capitalised(f"{'a ' * (part != 'head')}{names[part]}")
+        claims[part] = finding(
+            "A spike costs the network accuracy."
+            if part == "head"
+            else f"A spike damages the features of {part}.",
+            f"{subject}, before the spike minus at it",
             over_seeds(drops[part], family=len(parts)),
             settings.accuracy_margin,
+            above=f"{subject} lost accuracy at a spike",
+            below=f"{subject} gained accuracy at a spike",
+            unclear=f"{subject} did not clearly change at a spike",
+            figures=f"{calm:.1f}% before it, and {spiked:.1f}% at it",
         )
-        for part in parts
-    }
     hurt = [part for part in parts[:-1] if claims[part].verdict == "supported"]
     intact = all(claims[part].verdict == "equivalent" for part in parts[:-1])
     verdict = (
         f"Damage shows from {hurt[0]} on."
         if hurt
-        else "The features stay intact at every depth."
+        else "At every depth, any damage to the features is within the margin."
         if intact
-        else "No depth shows clear damage."
+        else "No depth shows damage clearly beyond the margin."
     )
     chart = Intervals(
         x_label="Test accuracy lost at a spike (points)",
@@ -140,8 +149,8 @@ def autopsies_section(outcomes: Outcomes[DescentRecord], settings: SpikeSettings
         title=title,
         text=[
             f"{verdict} At {sum(map(len, autopsies))} spikes (each seed's tallest, up to"
-            f" {settings.probed_spikes}), and at a typical evaluation just before each, a ridge"
-            " readout was solved afresh on every block. What it wins back was not lost from the"
+            f" {settings.probed_spikes}), and at a typical evaluation just before each, a linear"
+            " classifier was solved afresh on every block. What it wins back was not lost from the"
             " features."
         ],
         claims=list(claims.values()),

@@ -22,6 +22,14 @@ CAUSES = {
     NO_TAIL: "The tiny last batch",
     FRESH: "Stale BatchNorm statistics",
 }
+NO_NORM = "no BatchNorm"
+REMEDIES = {
+    SLOWER: "lowering the learning rate",
+    LARGER: "enlarging the batches",
+    NO_TAIL: "dropping the tiny last batch",
+    FRESH: "measuring BatchNorm's statistics afresh before each evaluation",
+    NO_NORM: "removing BatchNorm",
+}
 STATISTICS_IMAGES = 128
 
 
@@ -43,7 +51,13 @@ class SpikeSettings(StudySettings):
     spike_ratio: Annotated[float, Field(gt=1)] = 1.3
     spike_window: PositiveInt = 5
     probed_spikes: PositiveInt = 6
+    no_batch_norm_arm: bool = False
     network: Plan = SMALL_NETWORK.but(widths=(8, 16, 32))
+
+    @property
+    def causes(self) -> dict[str, str]:
+        """By arm, the suspect that it removes."""
+        return CAUSES | ({NO_NORM: "BatchNorm"} if self.no_batch_norm_arm else {})
 
     def batch_layout(self, n: int) -> tuple[int, int]:
         """The baseline's batch size, and how many of the n images fill whole batches in every arm."""

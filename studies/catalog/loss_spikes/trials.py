@@ -1,8 +1,9 @@
 """The loss-spikes study's trials: a CNN that invites spikes, each remedy, and forward learning."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from torch.nn import functional as F
@@ -21,10 +22,10 @@ from studies.catalog.loss_spikes.ordinary_cnn import OrdinaryCNN, snapshots
 from studies.catalog.loss_spikes.records import CurveRecord, DescentRecord
 from studies.catalog.loss_spikes.settings import (
     BASELINE,
-    CAUSES,
     FORWARD,
     FRESH,
     LARGER,
+    NO_NORM,
     NO_TAIL,
     SLOWER,
     STATISTICS_IMAGES,
@@ -32,7 +33,7 @@ from studies.catalog.loss_spikes.settings import (
 )
 from studies.catalog.loss_spikes.spikes import find_spikes, last_calm
 from studies.runs.findings import Findings
-from studies.study.study import Study, Trial, register_study
+from studies.study.study import Study, StudySettings, Trial, register_study
 
 
 @register_study
@@ -40,13 +41,18 @@ class LossSpikes(Study[SpikeSettings, CurveRecord]):
     """Why does a CNN's held-out loss sometimes jump for one evaluation and then recover?"""
 
     name = "loss-spikes"
-    quick = SpikeSettings()
-    full = SpikeSettings(seeds=14, train_size=4100, test_size=2000, probed_spikes=4)
+    revised_after = "CIFAR-10"
+    quick = SpikeSettings(no_batch_norm_arm=True)
+    full = quick.but(seeds=14, train_size=4100, test_size=2000, probed_spikes=4)
+    earlier_sizes: ClassVar[Mapping[str, StudySettings]] = {
+        "quick": SpikeSettings(),
+        "full": full.but(no_batch_norm_arm=False),
+    }
 
     def trials(self) -> Iterator[Trial]:
         self.settings.batch_layout(len(self.split(0).train))
         for seed in self.seeds:
-            yield from (Trial(arm, seed) for arm in (BASELINE, *CAUSES))
+            yield from (Trial(arm, seed) for arm in (BASELINE, *self.settings.causes))
             yield Trial(FORWARD, seed, (self.settings.network,))
 
     def run(self, trial: Trial) -> CurveRecord:
@@ -58,7 +64,7 @@ class LossSpikes(Study[SpikeSettings, CurveRecord]):
         data = replace(data, train=data.train[: whole + settings.last_batch])
         if arm == FORWARD:
             return self._curve(*_forward_losses(trial, data, batches))
-        model = OrdinaryCNN(data.shape[0], settings.widths, len(data.classes), trial.seed)
+        model = OrdinaryCNN(data.shape[0], settings.widths, len(data.classes), trial.seed, arm != NO_NORM)
         rate = settings.learning_rate / (factor if arm == SLOWER else 1)
         epochs, ends, models = zip(
             *snapshots(model, data.train, batches, settings.epochs, rate, batch * factor, trial.seed),

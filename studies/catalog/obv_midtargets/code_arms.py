@@ -8,7 +8,7 @@ import torch
 from layerwise.data import Dataset
 from layerwise.solving.codes import CODES, code_book
 from studies.catalog.obv_midtargets.code_views import same_splits
-from studies.catalog.obv_midtargets.settings import HEADLESS, OBV, MidtargetSettings
+from studies.catalog.obv_midtargets.settings import HEADLESS, OBV, SPOKEN, MidtargetSettings
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,12 @@ class CodeArm:
     code: str
     changes: dict[str, Any]
     twin: str | None
+
+    @property
+    def spoken(self) -> str:
+        """As a sentence names its targets."""
+        code, m = self.changes["code"], self.changes["m"]
+        return SPOKEN.get(code, f"{code} targets") + f" with m = {m}" * (m > 1)
 
 
 def lay_out_code_arms(settings: MidtargetSettings, data: Dataset) -> list[CodeArm]:

@@ -19,7 +19,7 @@ def columns_section(
     outcomes: Outcomes[MidtargetRecord], settings: MidtargetSettings, classes: Sequence[str]
 ) -> Section:
     seed, first = next(iter(outcomes.by_seed(OBV).items()))
-    depths, enough = [*outcomes.cut_names(OBV), "fused"], settings.solved_percent
+    depths, enough = [*outcomes.cut_names(OBV), "whole network"], settings.solved_percent
     tables = 100 * np.array([record["side_accuracy"] for record in outcomes[OBV]])
     rows = []
     for number, (side, by_depth) in enumerate(zip(first["sides"], tables[0].T, strict=True), 1):
@@ -42,8 +42,8 @@ def columns_section(
     return Section(
         title="Each code column is a binary problem",
         text=[
-            f"A column splits the classes in two. It counts as solved at {enough:g}% balanced accuracy. "
-            f"Of {len(rows)} columns, the mean number solved over the seeds is "
+            f"Each column of the OBV code splits the classes in two. It counts as solved at {enough:g}%"
+            f" balanced accuracy. Of {len(rows)} columns, the mean number solved over the seeds is "
             + ", ".join(f"{count:.1f} at {depth}" for count, depth in zip(solved_counts, depths, strict=True))
             + "."
         ],
@@ -97,7 +97,7 @@ def pictures_section(
             ),
             Figure(
                 name="confusion",
-                caption=f"Obv's fused readout on the test images, over all seeds.{shown}",
+                caption=f"The OBV network's predictions on the test images, over all seeds.{shown}",
                 panels=[confusion],
             ),
             Figure(

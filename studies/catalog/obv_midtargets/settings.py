@@ -1,12 +1,16 @@
 """The obv-midtargets study's settings and arms."""
 
-from pydantic import PositiveInt
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from layerwise.rules.shared.rule import RULES
 from studies.study.tuning import TunedSettings, with_own_rules
 
 OBV, SHUFFLED, NO_RESIDUAL, HEADLESS = "obv", "shuffled targets", "obv, no residual", "headless local"
 ONE_HOT = f"bnv, as {OBV}'s target"
+RANDOM_CODE = f"random code, as {OBV}'s target"
+SPOKEN = {OBV: "OBV targets", "bnv": "one-hot targets", "random": "a random code"}
 
 
 class MidtargetSettings(TunedSettings):
@@ -15,6 +19,10 @@ class MidtargetSettings(TunedSettings):
     projection_codes: bool = False
     headless_codes: tuple[str, ...] = ("bnv",)
     headless_m: tuple[PositiveInt, ...] = (1,)
+    code_lengths: tuple[Annotated[int, Field(ge=1, le=128)], ...] = ()
+    label_noise: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
+    middle_losses: tuple[PositiveFloat, ...] = ()
+    superclasses: dict[str, tuple[str | int, ...]] = Field(default_factory=dict)
     degraded_images: PositiveInt = 400
     severities: PositiveInt = 3
     solved_percent: float = 90.0

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
+from studies.analysis.comparisons import Side, compare
 from studies.analysis.outcomes import Outcomes
-from studies.analysis.verdicts import claim
 from studies.catalog.rules import displays
 from studies.catalog.rules.records import RaceRecord, TuningRecord
-from studies.catalog.rules.settings import RulesSettings
+from studies.catalog.rules.settings import RulesSettings, arm_of
 from studies.catalog.rules.standings import Cost, Standings
 from studies.report.charts import BANDS
-from studies.runs.findings import Claim, Estimate, Figure, Findings, Section, amount, counted, number
+from studies.runs.findings import Claim, Figure, Findings, Section, amount, counted, listed, number
 
 TERMS = (
     "A rule is a way to learn a network's layers. All but backprop send no gradient from one block of layers"
@@ -45,18 +45,8 @@ def rules_findings(
     )
 
 
-def _listed(names: Iterable[str]) -> str:
-    *first, last = names
-    return f"{', '.join(first)} and {last}" if first else last
-
-
 def _percent(standings: Standings, rule: str, budget: float) -> str:
     return f"{number(standings.accuracy(rule, budget).value)}%"
-
-
-def _side(lead: Estimate) -> int:
-    """1 where the whole interval is above zero, −1 where it is below, and otherwise 0."""
-    return 0 if lead.low is None or lead.high is None else (lead.low > 0) - (lead.high < 0)
 
 
 def _answer(own: Standings, budget: float) -> str:
@@ -68,13 +58,12 @@ def _answer(own: Standings, budget: float) -> str:
             " ran beside it."
         )
     lead = own.lead(rival := own.best_rival(budget), budget)
-    standing = {1: "is ahead", 0: "is not clearly ahead or behind", -1: "is behind"}[_side(lead)]
+    standing = {1: "is ahead", 0: "is not clearly ahead or behind", -1: "is behind"}[lead.side]
     slow = _overran(own, (subject, rival), budget)
     return (
         f"{opening}, and the best other rule, {rival}, {_percent(own, rival, budget)}. So"
         f" {subject} {standing}"
-        f" ({number(lead.value, signed=True)} points, {lead.interval()})"
-        + (f", though {_listed(slow)} overran that time." if slow else ".")
+        f" ({lead.points()})" + (f", though {listed(slow)} overran that time." if slow else ".")
     )
 
 
@@ -102,12 +91,12 @@ def _losses(own: Standings, common: Standings, budget: float) -> Section:
 def _accuracy_losses(standings: Standings, how: str) -> str:
     subject, leads, clear = standings.subject, standings.leads, []
     for budget in standings.budgets(subject):
-        if winners := [rule for rule in standings.rivals(budget) if _side(leads[rule, budget]) < 0]:
-            theirs = _listed(f"{rule} ({_percent(standings, rule, budget)})" for rule in winners)
+        if winners := [rule for rule in standings.rivals(budget) if leads[rule, budget].side < 0]:
+            theirs = listed(f"{rule} ({_percent(standings, rule, budget)})" for rule in winners)
             clear.append(
                 f"At {budget:g} s it scores {_percent(standings, subject, budget)}, behind {theirs}."
             )
-    unclear = sum(lead.value < 0 and not _side(lead) for lead in leads.values())
+    unclear = sum(lead.value < 0 and not lead.side for lead in leads.values())
     if not clear and not unclear:
         return f"{how}, no rule scores above {subject} at any budget."
     said = [f"{how}, {subject} loses.", *clear] if clear else [f"{how}, {subject} has no clear loss."]
@@ -126,14 +115,18 @@ def _cost_losses(
     opening = f"At {budget:g} s, {own.subject} needs {shown(ours)} {purpose}"
     if not (cheaper := sorted((rule for rule in costs if costs[rule] < ours), key=costs.__getitem__)):
         return f"{opening}, and no rule needs less."
-    return f"{opening}. That is more than {_listed(f'{rule} ({shown(costs[rule])})' for rule in cheaper)}."
+    return f"{opening}. That is more than {listed(f'{rule} ({shown(costs[rule])})' for rule in cheaper)}."
 
 
 def _claim(own: Standings, budget: float) -> Claim:
     subject, rival = own.subject, own.best_rival(budget)
-    lead = own.lead(rival, budget, len(own.budgets(subject)))
-    statement = f"At {budget:g} s, {subject} beats the best other rule, {rival}."
-    return claim(statement, f"{subject} minus {rival}", lead, own.settings.margin)
+    sides = (
+        Side(subject, arm_of(subject, budget)),
+        Side(f"the best other rule ({rival})", arm_of(rival, budget)),
+    )
+    return compare(
+        own.outcomes, *sides, own.settings.margin, len(own.budgets(subject)), f"at {budget:g} s"
+    ).claim
 
 
 def _features(own: Standings, common: Standings, budget: float) -> Section:
@@ -177,8 +170,7 @@ def _doubts(own: Standings, tuning: Outcomes[TuningRecord]) -> list[str]:
     ]:
         doubts.insert(
             0,
-            f"Some runs could not be brought within {settings.tolerance:.0%} of their budget:"
-            f" {_listed(off)}.",
+            f"Some runs could not be brought within {settings.tolerance:.0%} of their budget: {listed(off)}.",
         )
     machines = {record["hardware"] for arm in own.outcomes for record in own.outcomes[arm]}
     machines |= {record["hardware"] for arm in tuning for record in tuning[arm]}

@@ -1,26 +1,26 @@
 """What the sensitivity study concludes about each setting."""
 
 import math
-from collections import Counter
-from typing import Literal
 
 import numpy as np
 
-from layerwise.training.diagnosis import RULE
 from studies.analysis.intervals import halves, over_seeds
-from studies.analysis.outcomes import MissingArm, Outcomes, series
-from studies.analysis.verdicts import claim
-from studies.catalog.sensitivity.importance import importance
+from studies.analysis.outcomes import MissingArm, Outcomes, series, where_possible
+from studies.analysis.verdicts import finding
+from studies.catalog.sensitivity.importance import importance, remainder
 from studies.catalog.sensitivity.records import SensitivityRecord
+from studies.catalog.sensitivity.remedies import diagnoses_section, remedies_section
 from studies.catalog.sensitivity.settings import (
     DEPTH,
     DUMMY,
     GRID,
     KERNELS,
     MIN_RUNS,
+    REPEAT,
     SIZE,
     SensitivitySettings,
     Spans,
+    variant_arm,
 )
 from studies.report.charts import ACCURACY
 from studies.runs.findings import Figure, Findings, Intervals, Lines, Section, Series, Table, number
@@ -28,12 +28,14 @@ from studies.runs.records import unpack
 
 FEATURES = "number of features"
 BINS = 4
+FEWEST_REPEATS = 3
 
 
 def sensitivity_findings(
     outcomes: Outcomes[SensitivityRecord], settings: SensitivitySettings, spans: Spans
 ) -> Findings:
-    records = [record for arm in outcomes for record in outcomes[arm]]
+    runs = [arm for arm in outcomes if "," not in arm]
+    records = [record for arm in runs for record in outcomes[arm]]
     if len(records) < MIN_RUNS:
         raise MissingArm("enough runs")
     accuracy = np.array([100 * record["test_accuracy"] for record in records])
@@ -45,7 +47,7 @@ def sensitivity_findings(
     shares = importance(factors, accuracy)
     first, second, *_ = ranked = [name for name in shares.ranked() if name != DUMMY]
     ahead = shares.difference(first, second)
-    certainty = "clearly ahead of" if ahead.low is not None and ahead.low > 0 else "not clearly ahead of"
+    certainty = "clearly ahead of" if ahead.side > 0 else "not clearly ahead of"
     ranges = {name: f"{low:g} to {high:g}" for name, (low, high) in spans.items()}
     ranges |= {name: ", ".join(map(str, levels)) for name, levels in settings.choices.items()}
     chart = Intervals(
@@ -54,39 +56,47 @@ def sensitivity_findings(
     )
     return Findings(
         answer=(
-            f"Within the ranges tried, the {first} ({ranges[first]}) explains the most:"
+            f"Within the ranges tried, the {first} {'matters' if ahead.side > 0 else 'seems to matter'} most:"
+            f" {_extremes(values[first], accuracy, first in spans)}. It explains"
             f" {number(shares.shares[first], 0)}% of the variance in accuracy"
-            f" ({shares.of(first).interval(0, False)}). It is {certainty} the {second}, at"
+            f" ({shares.of(first).interval(0, False)}), {certainty} the {second} at"
             f" {number(shares.shares[second], 0)}%."
         ),
         terms=(
             f"{len(records)} CNNs were trained block by block, with all settings varied at once, in one"
-            " Latin hypercube a seed. The"
+            " Latin hypercube a seed. Kernels are a block's convolution filters. The"
             " pooling grid is how many cells a side the final linear classifier sees of each map, and"
             " the penalty is its ridge regularisation. The dummy changes nothing, so it shows what no"
             " effect looks like."
         ),
         claims=[
-            claim(
+            finding(
                 "The number of kernels matters more than their size.",
                 "The share of the number minus the share of the size",
                 shares.difference(KERNELS, SIZE),
                 settings.margin,
-                "% of the variance",
+                above="The number of kernels mattered more than their size",
+                below="The number of kernels mattered less than their size",
+                unclear="The number of kernels did not clearly matter more or less than their size",
+                figures=(
+                    f"{number(shares.shares[KERNELS], 0)}% of the variance against"
+                    f" {number(shares.shares[SIZE], 0)}%"
+                ),
+                unit="% of the variance",
             )
         ],
         figure=Figure(
             name="ranking",
-            caption="Main effects, with 95% jackknife intervals over the runs.",
+            caption="What each setting explains by itself, with 95% jackknife intervals over the runs.",
             panels=[chart],
         ),
         sections=[
             Section(
                 title="Each setting's effect",
                 text=[
-                    f"Accuracy ran from {accuracy.min():.1f} to {accuracy.max():.1f}%. Main effects"
-                    f" together explain {shares.explained:.0f}% of its variance; the rest is interaction"
-                    " between settings, and noise.",
+                    f"Accuracy ran from {accuracy.min():.1f} to {accuracy.max():.1f}%. The settings' own"
+                    f" effects, added up, explain {shares.explained:.0f}% of its variance."
+                    f" {_the_rest(outcomes, runs, factors, accuracy)}",
                     _through_features(factors, records, accuracy),
                 ],
                 figures=[
@@ -107,7 +117,8 @@ def sensitivity_findings(
                     )
                 ],
             ),
-            _diagnoses(records),
+            diagnoses_section(records),
+            *where_possible(lambda: remedies_section(outcomes, runs, settings)),
         ],
         limits=[
             "A wider range makes a setting matter more. The ranking holds for these ranges only.",
@@ -124,6 +135,54 @@ def sensitivity_findings(
     )
 
 
+def _bins(values: np.ndarray, continuous: bool) -> list[np.ndarray]:
+    """The runs in each quarter of a setting's range, or at each of its levels."""
+    if continuous:
+        return np.array_split(np.argsort(values, kind="stable"), BINS)
+    return [np.flatnonzero(values == level) for level in np.unique(values)]
+
+
+def _extremes(values: np.ndarray, accuracy: np.ndarray, continuous: bool) -> str:
+    def level(rows: np.ndarray) -> str:
+        ends = sorted(values[rows].tolist())
+        shown = (f"{end:,}" if isinstance(end, int) else f"{end:.2g}" for end in (ends[0], ends[-1]))
+        return " to ".join(dict.fromkeys(shown)) if continuous else str(ends[0])
+
+    worst, best = (
+        pick(_bins(values, continuous), key=lambda rows: accuracy[rows].mean()) for pick in (min, max)
+    )
+    return (
+        f"networks score {accuracy[worst].mean():.1f}% on average when it is {level(worst)}, and"
+        f" {accuracy[best].mean():.1f}% when it is {level(best)}"
+    )
+
+
+def _the_rest(
+    outcomes: Outcomes[SensitivityRecord],
+    runs: list[str],
+    factors: dict[str, np.ndarray],
+    accuracy: np.ndarray,
+) -> str:
+    def repeat(run: str, seed: int) -> float:
+        again = outcomes.by_seed(arm) if (arm := variant_arm(run, REPEAT)) in outcomes else {}
+        return 100 * again[seed]["test_accuracy"] if seed in again else math.nan
+
+    repeats = np.array([repeat(run, seed) for run in runs for seed in outcomes.by_seed(run)])
+    if (count := np.isfinite(repeats).sum()) < FEWEST_REPEATS:
+        return (
+            "The rest is interaction between settings, and noise. Repeated runs (`repeated`) would tell them"
+            " apart."
+        )
+    interaction, noise = remainder(factors, accuracy, repeats)
+    return (
+        f"To split the rest, {count} runs were repeated with the same settings, but another seed and other"
+        f" training images. That noise is {number(noise.value)}% of the variance"
+        f" ({noise.interval(signed=False)}). The other {number(interaction.value)}%"
+        f" ({interaction.interval(signed=False)}) is interaction, where one setting's effect depends on"
+        " another. It also holds any curve in an effect that a cubic cannot follow."
+    )
+
+
 def _through_features(
     factors: dict[str, np.ndarray], records: list[SensitivityRecord], accuracy: np.ndarray
 ) -> str:
@@ -132,7 +191,7 @@ def _through_features(
     explained = importance(others | counts, accuracy).explained
     return (
         "More kernels, more depth and a finer grid all give the readout more features. With that one number"
-        f" in place of the three, main effects explain {explained:.0f}%."
+        f" in place of the three, the settings explain {explained:.0f}%."
     )
 
 
@@ -143,52 +202,17 @@ def _between_halves(factors: dict[str, np.ndarray], records: list[SensitivityRec
 
 
 def _effect(name: str, values: np.ndarray, accuracy: np.ndarray, continuous: bool) -> Lines:
-    ticks = {}
+    ticks, bins = {}, _bins(values, continuous)
     if continuous:
-        x, bins = values.astype(float), np.array_split(np.argsort(values, kind="stable"), BINS)
+        x = values.astype(float)
         centres = [math.exp(np.log(x[rows]).mean()) for rows in bins]
     else:
         levels, which = np.unique(values, return_inverse=True)
-        x, bins = which.astype(float), [np.flatnonzero(which == level) for level in range(len(levels))]
+        x = which.astype(float)
         ticks = {float(index): str(level) for index, level in enumerate(levels)}
         centres = list(ticks)
     dots = Series(name="networks", x=x.tolist(), y=accuracy.tolist(), style="dots", colour="random")
     means = series("mean", centres, [over_seeds(accuracy[rows]) for rows in bins], colour="obv")
     return Lines(
         x_label=name.capitalize(), y_label=ACCURACY, series=[dots, means], x_ticks=ticks, x_log=continuous
-    )
-
-
-def _diagnoses(records: list[SensitivityRecord]) -> Section:
-    found = [record["diagnosis"] for record in records]
-
-    def errors(kind: str, key: Literal["training_error", "validation_error"]) -> list[float | None]:
-        return [100 * each[key] for each in found if each["kind"] == kind]
-
-    kinds = [kind for kind in ("underfit", "overfit", "good fit") if errors(kind, "training_error")]
-    dots = [
-        Series(name=k, x=errors(k, "training_error"), y=errors(k, "validation_error"), style="points")
-        for k in kinds
-    ]
-    counts = Counter((each["kind"], each["setting"] or "none") for each in found)
-    return Section(
-        title="Underfit or overfit?",
-        text=[
-            f"{RULE} Underfit is checked first, since more data cannot mend it. trials.csv has each run's"
-            " diagnosis."
-        ],
-        figures=[
-            Figure(
-                name="diagnosis",
-                caption="Each point is a network.",
-                panels=[Lines(x_label="Training error (%)", y_label="Validation error (%)", series=dots)],
-            )
-        ],
-        tables=[
-            Table(
-                caption="The setting to change first.",
-                columns=["Diagnosis", "Setting", "Runs"],
-                rows=[[kind, setting, str(count)] for (kind, setting), count in counts.most_common()],
-            )
-        ],
     )

@@ -42,12 +42,7 @@ def importance(factors: Mapping[str, np.ndarray], response: np.ndarray) -> Impor
     n = len(response)
 
     def unexplained(rows: np.ndarray, without: str | None) -> float:
-        design = np.column_stack([np.ones(n), *(basis for name, basis in bases.items() if name != without)])[
-            rows
-        ]
-        weights, _, rank, _ = np.linalg.lstsq(design, response[rows])
-        variance = np.square(response[rows] - design @ weights).sum() / max(1, len(rows) - rank)
-        return float(100 * variance / max(response[rows].var(ddof=1), 1e-12))
+        return _unexplained([basis for name, basis in bases.items() if name != without], response, rows)
 
     def shares(rows: np.ndarray) -> list[float]:
         whole = unexplained(rows, None)
@@ -60,6 +55,32 @@ def importance(factors: Mapping[str, np.ndarray], response: np.ndarray) -> Impor
         dict(zip(bases, left_out.T, strict=True)),
         100 - unexplained(everything, None),
     )
+
+
+def remainder(
+    factors: Mapping[str, np.ndarray], response: np.ndarray, repeats: np.ndarray
+) -> tuple[Estimate, Estimate]:
+    """What main effects leave of the variance, in percent: the share of interaction, and that of noise.
+
+    `repeats` (n) is a second response at each run's very settings, or NaN. At least three must be there.
+    """
+    bases, everything = list(map(_basis, factors.values())), np.arange(len(response))
+
+    def split(rows: np.ndarray) -> tuple[float, float]:
+        noise = (
+            100 * np.nanmean(np.square(response - repeats)[rows]) / 2 / max(response[rows].var(ddof=1), 1e-12)
+        )
+        return _unexplained(bases, response, rows) - noise, noise
+
+    whole, left_out = split(everything), np.array([split(np.delete(everything, run)) for run in everything])
+    return _estimate(whole[0], left_out[:, 0]), _estimate(whole[1], left_out[:, 1])
+
+
+def _unexplained(bases: list[np.ndarray], response: np.ndarray, rows: np.ndarray) -> float:
+    design = np.column_stack([np.ones(len(response)), *bases])[rows]
+    weights, _, rank, _ = np.linalg.lstsq(design, response[rows])
+    variance = np.square(response[rows] - design @ weights).sum() / max(1, len(rows) - rank)
+    return float(100 * variance / max(response[rows].var(ddof=1), 1e-12))
 
 
 def _basis(values: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from layerwise.network.plan import Plan, Sizes
 from studies.study.study import Seeds, StudySettings
@@ -10,6 +10,7 @@ from studies.study.tuning import SMALL_NETWORK
 
 KERNELS, SIZE, DEPTH, GRID = "number of kernels", "kernel size", "depth", "pooling grid"
 PENALTY, CODE, IMAGES, DUMMY = "penalty", "code", "amount of data", "dummy (control)"
+REPEAT, MORE_KERNELS, MORE_IMAGES = "repeated", "twice the kernels", "twice the images"
 # The additive model has about 20 terms, and needs runs to spare.
 MIN_RUNS = 32
 Level = int | float | str
@@ -17,13 +18,19 @@ Spans = dict[str, tuple[float, float]]
 
 
 class SensitivitySettings(StudySettings):
-    """Each seed is one Latin hypercube of `runs` networks. `margin` is in percent of the variance."""
+    """Each seed is one Latin hypercube of `runs` networks. Its first few are `repeated`, and `remedied`.
+
+    `margin` is in percent of the variance, and `accuracy_margin` in points.
+    """
 
     seeds: Seeds = 3
     train_size: PositiveInt = 4000
     margin: NonNegativeFloat = 2.0
     network: Plan = SMALL_NETWORK.but(widths=None)
     runs: Annotated[int, Field(ge=MIN_RUNS, le=10_000)] = 40
+    repeated: NonNegativeInt = 0
+    remedied: NonNegativeInt = 0
+    accuracy_margin: NonNegativeFloat = 0.5
     width_range: tuple[PositiveInt, PositiveInt] = (4, 32)
     kernel_sizes: Sizes = (3, 5, 7)
     depths: Sizes = (1, 2, 3)
@@ -51,3 +58,7 @@ class SensitivitySettings(StudySettings):
             CODE: self.codes,
             DUMMY: (0, 1, 2),
         }
+
+
+def variant_arm(run: str, change: str) -> str:
+    return f"{run}, {change}"

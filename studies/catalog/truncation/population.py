@@ -1,15 +1,16 @@
 """Whether networks keep their rank when they are cut."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.stats import rankdata
 
 from studies.analysis.intervals import halves, rank_correlation, rate
 from studies.analysis.outcomes import Outcomes
+from studies.catalog.truncation.records import as_used
 from studies.runs.findings import Estimate
-from studies.runs.records import NetworkRecord, unpack
+from studies.runs.records import unpack
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,11 @@ class Population:
     top: np.ndarray
 
     @classmethod
-    def of(cls, outcomes: Outcomes[NetworkRecord], arms: list[str]) -> Self:
+    def of(cls, outcomes: Outcomes[Any], arms: list[str], whole: bool = False) -> Self:
+        """Each cut is read by its block alone or, with `whole`, as the cut network that ends there."""
         members = [(arm, *each) for arm in outcomes.finished(arms) for each in outcomes.by_seed(arm).items()]
-        correct = np.array([[unpack(cut["correct"]) for cut in record["cuts"]] for *_, record in members])
+        scores = [as_used(record) if whole else record["cuts"] for *_, record in members]
+        correct = np.array([[unpack(cut["correct"]) for cut in cuts] for cuts in scores])
         first, second = halves(correct.shape[2])
         low, top = 100 * correct[:, :, first].mean(2), 100 * correct[:, -1, second].mean(1)
         return cls([arm for arm, *_ in members], [seed for _, seed, _ in members], low, top)

@@ -1,77 +1,121 @@
 """The report's section on whether the better network is also better when cut."""
 
-from functools import partial
-
 import numpy as np
 
-from studies.analysis.outcomes import Outcomes
-from studies.analysis.verdicts import claim
+from layerwise.rules.backprop import BACKPROP
+from studies.analysis.outcomes import MissingArm, Outcomes
+from studies.analysis.verdicts import finding
 from studies.catalog.truncation.population import Population
+from studies.catalog.truncation.records import middle_of
 from studies.catalog.truncation.settings import TruncationSettings
 from studies.report.charts import label
-from studies.runs.findings import Figure, Lines, Section, Series, Table
+from studies.runs.findings import Claim, Estimate, Figure, Lines, Section, Series, Table, capitalised, number
 from studies.runs.records import NetworkRecord
+
+FORWARD, END_TO_END = "trained block by block", "trained by backprop"
 
 
 def population_section(outcomes: Outcomes[NetworkRecord], settings: TruncationSettings) -> Section:
-    networks = Population.of(outcomes, list(settings.groups))
-    groups = list(dict.fromkeys(networks.groups))
-    names = outcomes.cut_names(groups[0])
-    cuts = range(len(names))
-    contrast = f"Rank correlation of {names[0]} with {names[-1]}"
-    judge = partial(claim, margin=settings.correlation_margin, unit="", digits=2)
-    correlations = {"all pooled": networks.pooled, "within groups": networks.within}
-    correlations |= {label(group): partial(networks.in_group, group) for group in groups}
+    arms: dict[str, list[str]] = {}
+    for arm, (rule, _) in settings.groups.items():
+        if arm in outcomes:
+            arms.setdefault(END_TO_END if rule == BACKPROP else FORWARD, []).append(arm)
+    if not arms:
+        raise MissingArm("the population")
+    populations = {kind: Population.of(outcomes, some, whole=True) for kind, some in arms.items()}
+    names = outcomes.cut_names(next(iter(arms.values()))[0])
+    middle = middle_of(len(names))
+    correlations, claims = {}, []
+    for kind, networks in populations.items():
+        alone = Population.of(outcomes, arms[kind])
+        for name, among, some, correlation in (
+            (kind, f"among networks {kind}", networks, networks.pooled),
+            (f"{kind}, within groups", f"within groups of networks {kind}", networks, networks.within),
+            (
+                f"{kind}, single blocks",
+                f"for single blocks, within groups of networks {kind}",
+                alone,
+                alone.within,
+            ),
+        ):
+            correlations[name] = correlation
+            claims.append(_keeps_rank(among, correlation(middle), some, settings.correlation_margin))
     return Section(
         title="Is the better network also better when cut?",
         text=[
-            (
-                f"{len(networks.top)} networks of one architecture differ by seed, by rule, and by the"
-                " share of the training images that their blocks learn from. All their readouts are"
-                " fitted on one common set. Each cut is scored on one half of the test images, and the"
-                " last block on the other half."
-            ),
-            (
-                f"The column for {names[-1]} compares that block with itself across the halves. It shows"
-                " how much correlation the test images can reveal at all: where it is near zero, the"
-                " networks are too alike to rank."
-            ),
+            _who_they_are(populations, settings),
+            "Each cut is scored on one half of the test images, and the whole network on the other, so that"
+            " shared luck cannot pass for a relation. A rank correlation is 1 if the order is the same at"
+            " both, and 0 if it is unrelated.",
+            "A whole network also reads the blocks before the cut, so some relation is built in. The check on"
+            " that compares, within groups, the middle block alone with the last block alone. Each interval"
+            " here has its own 5% risk.",
         ],
-        claims=[
-            judge(
-                "Across rules and amounts of data, the better network is better when cut.",
-                f"{contrast}, pooled",
-                networks.pooled(0),
-            ),
-            judge(
-                "That also holds where only the seed differs.",
-                f"{contrast}, within groups",
-                networks.within(0),
-            ),
-        ],
+        claims=claims,
         figures=[
             Figure(
                 name="population",
                 caption=(
-                    "Each point is a network. A ringed one is in the best quarter at one end and the"
-                    " worse half at the other."
+                    "Each point is a network. A ringed one is in the best quarter on one axis, and in the"
+                    " worse half on the other."
                 ),
-                panels=[_scatter(networks, cut, names) for cut in dict.fromkeys((0, (len(names) - 1) // 2))],
+                panels=[_scatter(kind, networks, middle) for kind, networks in populations.items()],
             )
         ],
         tables=[
             Table(
-                caption=f"Spearman's correlation of each cut with {names[-1]}, with 95% intervals.",
-                columns=["Networks", *names],
-                rows=[[name, *(of(cut).text(2) for cut in cuts)] for name, of in correlations.items()],
+                caption=(
+                    "Rank correlation of each cut with the whole network, or of each single block with the"
+                    " last, with 95% intervals. The last column compares the two halves of the images. Where"
+                    " it is low, the networks are too alike to rank."
+                ),
+                columns=["Networks", *names[:-1], "Itself"],
+                rows=[
+                    [name, *(of(n).text(2) for n in range(len(names)))] for name, of in correlations.items()
+                ],
             ),
-            _rates(networks, names),
-            _movers(networks, names),
+            _rates(populations, middle),
+            _movers(populations, middle),
         ],
     )
 
 
-def _scatter(networks: Population, cut: int, names: list[str]) -> Lines:
+def _who_they_are(populations: dict[str, Population], settings: TruncationSettings) -> str:
+    counts = " and ".join(f"{len(networks.top)} {kind}" for kind, networks in populations.items())
+    spread = settings.population_spread
+    within = (
+        "by seed, in each block's width, and in the epochs of any gradient descent, each by a factor of up to"
+        f" {spread:g} either way"
+        if spread > 1
+        else "by seed alone"
+    )
+    return (
+        f"These are other, smaller networks with linear classifiers: {counts}. A group has one rule, and one"
+        " share of the training images for its blocks to learn from. Within a group, the networks differ"
+        f" {within}. All their classifiers are fitted on the same images."
+    )
+
+
+def _keeps_rank(among: str, correlation: Estimate, networks: Population, margin: float) -> Claim:
+    opening = capitalised(among)
+    return finding(
+        f"{opening}, the better one is also better when cut in the middle.",
+        f"Rank correlation of the cut with the whole, {among}",
+        correlation,
+        margin,
+        above=f"{opening}, the better one tended to be better when cut in the middle too",
+        below=f"{opening}, the better one tended to be worse when cut in the middle",
+        unclear=f"{opening}, the better one was not clearly better when cut in the middle",
+        figures=(
+            f"a rank correlation of {number(correlation.value, 2)}, where uncut networks scored from"
+            f" {networks.top.min():.1f}% to {networks.top.max():.1f}%"
+        ),
+        unit="",
+        digits=2,
+    )
+
+
+def _scatter(kind: str, networks: Population, cut: int) -> Lines:
     def points(name: str, chosen: np.ndarray, **looks: str) -> Series:
         return Series.model_validate(
             {"name": name, "x": networks.low[chosen, cut], "y": networks.top[chosen], **looks}
@@ -82,53 +126,46 @@ def _scatter(networks: Population, cut: int, names: list[str]) -> Lines:
         points(label(rule), rules == rule, style="points", colour=rule)
         for rule in dict.fromkeys(rules.tolist())
     ]
-    rings = (
-        [points("breaks the pattern", networks.breakers(cut), style="rings")]
-        if networks.breakers(cut).any()
-        else []
-    )
+    if networks.breakers(cut).any():
+        dots.append(points("breaks the pattern", networks.breakers(cut), style="rings"))
     return Lines(
-        x_label=f"{names[cut]}, first half (% right)",
-        y_label=f"{names[-1]}, second half (% right)",
-        series=dots + rings,
+        title=capitalised(kind),
+        x_label="Cut in the middle (% right)",
+        y_label="Whole network (% right)",
+        series=dots,
     )
 
 
-def _rates(networks: Population, names: list[str]) -> Table:
+def _rates(populations: dict[str, Population], cut: int) -> Table:
     rows = []
-    for cut, name in enumerate(names[:-1]):
+    for kind, networks in populations.items():
         low, top = networks.ranks(cut)
         rates = ((low, top, networks.half), (top, low, networks.half), (low, top, networks.quarter))
-        rows.append([name, *(networks.carried(*each).text(0) for each in rates)])
+        rows.append([kind, str(networks.quarter), *(networks.carried(*each).text(0) for each in rates)])
     return Table(
-        caption=(
-            f"Both directions, for the best quarter ({networks.quarter} networks), in %. "
-            "Chance would give about 50, 50 and 25."
-        ),
+        caption="What becomes of the best quarter, in %. Chance would give about 50, 50 and 25.",
         columns=[
-            "Cut",
-            "Best at the cut: in the better half at the top",
-            "Best at the top: in the better half at the cut",
+            "Networks",
+            "In a quarter",
+            "Best when cut: in the better half when whole",
+            "Best when whole: in the better half when cut",
             "In the best quarter at both",
         ],
         rows=rows,
     )
 
 
-def _movers(networks: Population, names: list[str]) -> Table:
-    (low, top), breaks = networks.ranks(0), networks.breakers(0)
-    order = np.lexsort((-abs(low - top), ~breaks))[: max(5, breaks.sum())]
+def _movers(populations: dict[str, Population], cut: int) -> Table:
+    rows = []
+    for networks in populations.values():
+        (low, top), breaks = networks.ranks(cut), networks.breakers(cut)
+        for n in np.lexsort((-abs(low - top), ~breaks))[: max(3, breaks.sum())]:
+            ranks = (f"{rank} of {len(low)}" for rank in (low[n], top[n]))
+            rows.append(
+                [label(networks.groups[n]), str(networks.seeds[n]), *ranks, "yes" if breaks[n] else "no"]
+            )
     return Table(
         caption="The networks that break the pattern, and those whose rank moves most.",
-        columns=["Group", "Seed", f"Rank at {names[0]}", f"Rank at {names[-1]}", "Breaks the pattern"],
-        rows=[
-            [
-                label(networks.groups[n]),
-                str(networks.seeds[n]),
-                str(low[n]),
-                str(top[n]),
-                "yes" if breaks[n] else "no",
-            ]
-            for n in order
-        ],
+        columns=["Group", "Seed", "Rank when cut", "Rank when whole", "Breaks the pattern"],
+        rows=rows,
     )

@@ -17,6 +17,7 @@ class TruncationSettings(TunedSettings):
     seeds: Seeds = 5
     margin: NonNegativeFloat = 1.0
     rules: Rules = ("obv", "local", BACKPROP)
+    fused_cuts: bool = False
     feature_budget: PositiveInt = 256
     population_rules: Rules = ("obv", "patches", "random")
     population_shares: Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], Field(min_length=1)] = (
@@ -24,6 +25,7 @@ class TruncationSettings(TunedSettings):
         1.0,
     )
     population_widths: Sizes | None = (8, 16, 32)
+    population_spread: Annotated[float, Field(ge=1, le=8)] = 1.0
     group_size: PositiveInt = 6
     correlation_margin: Annotated[float, Field(ge=0, lt=1)] = 0.2
 
