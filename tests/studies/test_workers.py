@@ -1,8 +1,13 @@
-"""Two `torchrun` workers on loopback against one process."""
+"""Two workers on loopback against one process."""
 
+import io
 import json
+import multiprocessing
+import os
+import runpy
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -49,19 +54,50 @@ def torchrun(free_port):
     return run
 
 
+def work(rank, port, folder, environment, words):
+    """Runs a script, or `-m` and a module, in the environment that `torchrun` gives a worker."""
+    team = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "MASTER_PORT": port}
+    os.environ.update(environment, MASTER_ADDR="127.0.0.1", **{k: str(v) for k, v in team.items()})
+    os.chdir(folder)
+    run, sys.argv = (runpy.run_module, words[1:]) if words[0] == "-m" else (runpy.run_path, words)
+    with redirect_stdout(io.StringIO()) as printed:
+        try:
+            run(sys.argv[0], run_name="__main__")
+        except SystemExit as stopped:
+            assert not stopped.code
+    return printed.getvalue()
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        yield pool
+
+
+@pytest.fixture
+def in_pair(workers, free_port):
+    """As `torchrun`, in two processes that are kept: starting them takes longer than most of these jobs."""
+
+    def run(*words):
+        job = free_port, Path.cwd(), dict(os.environ), list(map(str, words))
+        return "".join(workers.starmap_async(work, [(rank, *job) for rank in (0, 1)], 1).get(timeout=240))
+
+    return run
+
+
 def test_a_teams_threads_end_with_it_even_after_descent(torchrun):
     Path("descend.py").write_text(DESCEND)
     assert torchrun("descend.py").count("gone") == 2
 
 
-def test_unequal_shards_with_different_means_merge_to_one_pass(torchrun):
+def test_unequal_shards_with_different_means_merge_to_one_pass(in_pair):
     source = torch.Generator().manual_seed(0)
     features, targets = torch.randn(500, 20, generator=source), torch.randn(500, 3, generator=source)
     features[70:] += 5
     cases = [[(features[rows], targets[rows]) for rows in (slice(end), slice(end, None))] for end in (70, 0)]
     torch.save(cases, "shards.pt")
     Path("merge.py").write_text(MERGE)
-    torchrun("merge.py")
+    in_pair("merge.py")
     whole = Moments().update(features, targets)
     for samples, covariance, weight in (each for rank in "01" for each in torch.load(f"merged-{rank}.pt")):
         assert samples == 500
@@ -70,7 +106,7 @@ def test_unequal_shards_with_different_means_merge_to_one_pass(torchrun):
 
 
 @pytest.mark.parametrize("rule, readout", [("obv", "rbf"), ("patches", "linear"), ("local", "rbf")])
-def test_two_workers_fit_the_network_that_one_process_does(command, torchrun, rule, readout):
+def test_two_workers_fit_the_network_that_one_process_does(command, in_pair, rule, readout):
     Path("short.toml").write_text("descent = {epochs = 1}")
     arguments = (
         "fit",
@@ -86,7 +122,7 @@ def test_two_workers_fit_the_network_that_one_process_does(command, torchrun, ru
         "--json",
     )
     alone = json.loads(command(*arguments, "--out", "one").out)
-    shared = json.loads(torchrun("-m", "studies", *arguments, "--out", "two"))
+    shared = json.loads(in_pair("-m", "studies", *arguments, "--out", "two"))
     images = layerwise.load_data("sample").test.images
     torch.testing.assert_close(*(layerwise.load(name)(images) for name in ("one", "two")), atol=0.02, rtol=0)
     # Rounding tips the few images whose best two scores are nearly tied.
@@ -94,7 +130,7 @@ def test_two_workers_fit_the_network_that_one_process_does(command, torchrun, ru
 
 
 @pytest.mark.parametrize("flags", [(), ("--nodes", 1500)], ids=["every image", "fewer nodes"])
-def test_two_workers_share_an_iterative_solve(command, torchrun, stripes, flags):
+def test_two_workers_share_an_iterative_solve(command, in_pair, stripes, flags):
     images, labels = stripes(5200, side=6)
     labels[::3] = np.random.default_rng(0).integers(3, size=len(labels[::3]))
     np.savez(
@@ -114,17 +150,17 @@ def test_two_workers_share_an_iterative_solve(command, torchrun, stripes, flags)
         *flags,
     )
     command(*arguments, "--out", "one")
-    torchrun("-m", "layerwise", *arguments, "--out", "two")
+    in_pair("-m", "layerwise", *arguments, "--out", "two")
     alone, shared = (layerwise.load(name) for name in ("one", "two"))
     assert len(shared.readout.nodes) == 1500 if flags else len(shared.readout.nodes) > DIRECT_UP_TO
     test = torch.tensor(images[5000:, None])
     torch.testing.assert_close(shared(test), alone(test), atol=0.03, rtol=0)
 
 
-def test_two_workers_probe_as_one_process_does(command, torchrun):
+def test_two_workers_probe_as_one_process_does(command, in_pair):
     arguments = "probe", "layerwise:LeNet5", "--train-size", 300, "--test-size", 300, "--json"
     alone = json.loads(command(*arguments, "--out", "one").out)["cuts"]
-    shared = json.loads(torchrun("-m", "layerwise", *arguments, "--out", "two"))["cuts"]
+    shared = json.loads(in_pair("-m", "layerwise", *arguments, "--out", "two"))["cuts"]
     assert [cut["test_accuracy"] for cut in shared] == pytest.approx(
         [c["test_accuracy"] for c in alone], abs=0.004
     )
