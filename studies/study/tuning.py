@@ -21,7 +21,10 @@ FULL_NETWORK = Plan(readout="linear", widths=(32, 64, 128), views=1, penalties=(
     descent={"epochs": 6}
 )
 # The `fast` preset with two thirds of its filters, so that backprop can train it for many seeds.
-RBF_NETWORK = Plan(readout="rbf", widths=(32, 64, 128)).but(descent={"epochs": 8, "shift": 2})
+# In float32, every arm rounds alike on any processor, and as a cut network's readout does.
+RBF_NETWORK = Plan(readout="rbf", widths=(32, 64, 128), precision="float32").but(
+    descent={"epochs": 8, "shift": 2}
+)
 
 
 class TunedSettings(FocusedSettings):

@@ -39,8 +39,7 @@ class Truncation(Study[TruncationSettings, TruncationRecord]):
         train_size=20000,
         validation_size=3000,
         test_size=10000,
-        # A cut network's readout is solved again in float32, so the whole one's is too.
-        network=RBF_NETWORK.but(widths=(32, 64, 128, 128), precision="float32").model_dump(),
+        network=RBF_NETWORK.but(widths=(32, 64, 128, 128)).model_dump(),
         tuning=({},),
         population_rules=("obv", "patches", "random", BACKPROP),
         population_widths=(12, 24, 32, 32),
