@@ -8,7 +8,7 @@ from typing import Any
 from layerwise.base.progress import Progress, silent
 from layerwise.base.text import warn_of
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
-from layerwise.data import Dataset, load_data
+from layerwise.data.loading import as_dataset
 from layerwise.data.sources import is_named
 from studies.catalog import find_study
 from studies.runs.results import Results, read_results
@@ -39,9 +39,7 @@ def run(
     chosen = kind.defaults(size).but(**settings)
     is_path = isinstance(data, os.PathLike) or (isinstance(data, str) and not is_named(data))
     reads = [Path(data).expanduser()] if is_path else []
-    if not isinstance(data, Dataset):
-        data = load_data(data, photo_side=PHOTO_SIDE, memory=resources.memory)
-        warn_of(data.notes)
+    data = as_dataset(data, photo_side=PHOTO_SIDE, memory=resources.memory)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(out or Path(scratch, name)).expanduser()
         if not overwrite and (

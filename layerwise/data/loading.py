@@ -7,6 +7,7 @@ from typing import Any
 
 from layerwise.base.errors import UserError
 from layerwise.base.progress import Progress, silent
+from layerwise.base.text import warn_of
 from layerwise.data.dataset import Dataset, Shape, Split
 from layerwise.data.framing import Framing
 from layerwise.data.images import ImageOptions
@@ -55,6 +56,14 @@ def load_data(
     if data.by_content:
         object.__setattr__(data, "by_position", drawn)
     return data
+
+
+def as_dataset(source: Any, **options: Any) -> Dataset:
+    """For a function that loads on its caller's behalf, who would otherwise never see the data's notes."""
+    if not isinstance(source, Dataset):
+        source = load_data(source, **options)
+        warn_of(source.notes)
+    return source
 
 
 def load_test_split(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from layerwise.base.seeds import generator, seeded
 from layerwise.base.settings import Settings
-from layerwise.data import load_data
+from layerwise.data.loading import as_dataset
 from layerwise.data.sizing import conform
 from layerwise.lenet.model import Centres, LeNet5
 from layerwise.network.plan import Descent
@@ -40,7 +40,7 @@ def lenet_images(images: Tensor) -> Tensor:
 def fit_lenet5(data: Any, seed: int = 0, *, plan: LeNetPlan | None = None, **settings: Any) -> LeNet5:
     """Train on `data`, which is anything that `load_data` takes. `settings` change fields of `plan`."""
     plan = (plan or LeNetPlan()).but(**settings)
-    data = load_data(data, seed=seed)
+    data = as_dataset(data, seed=seed)
     images, labels, k = lenet_images(data.train.images[:]), data.train.labels, len(data.classes)
     source = generator(seed, "descent")
 

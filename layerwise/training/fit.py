@@ -12,11 +12,11 @@ from layerwise.base.errors import UserError
 from layerwise.base.files import checksum
 from layerwise.base.progress import Progress, silent
 from layerwise.base.seeds import digest
-from layerwise.base.text import warn_of
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
 from layerwise.compute.stream import Cache, Stream
 from layerwise.compute.team import ALONE
-from layerwise.data import Dataset, load_data
+from layerwise.data import Dataset
+from layerwise.data.loading import as_dataset
 from layerwise.data.scale import scale_of
 from layerwise.network.backbone import Backbone
 from layerwise.network.network import Network
@@ -72,9 +72,7 @@ def fit(
         return run.on_backbone(plan.on_backbone(), *stem_and_data(backbone, cut, data, seed, resources))
     if cut is not None:
         raise UserError("--cut says where a backbone ends. Give --backbone too, or leave it out.")
-    if not isinstance(data, Dataset):
-        data = load_data(data, seed=seed, memory=resources.memory)
-        warn_of(data.notes)
+    data = as_dataset(data, seed=seed, memory=resources.memory)
 
     # The first release split by position and had only linear readouts. A fit that it began ends that way.
     has_work = resources.team.broadcast(checkpoints is not None and any(Path(checkpoints).glob("block1-*")))

@@ -14,8 +14,9 @@ from layerwise.compute.disk import gather
 from layerwise.compute.resources import Resources
 from layerwise.compute.stream import LARGEST_HALF, Cache, Stream
 from layerwise.compute.team import ALONE
-from layerwise.data import Dataset, load_data
+from layerwise.data import Dataset
 from layerwise.data.limits import check_fits_disk, room_for_images
+from layerwise.data.loading import as_dataset
 from layerwise.network.backbone import Backbone
 from layerwise.network.network import Network
 from layerwise.network.plan import Plan
@@ -41,11 +42,8 @@ def stem_and_data(
         return makers["backbone"].load()(backbone, data, cut, seed=seed, resources=resources)
     if cut is not None:
         raise UserError("this backbone is cut already. Give `cut` to `probes.backbone`.")
-    if not isinstance(data, Dataset):
-        size = backbone.shape[1], backbone.shape[2]
-        data = load_data(
-            data, seed=seed, image_size=size, framing=backbone.spec.framing, memory=resources.memory
-        )
+    size, framing = (backbone.shape[1], backbone.shape[2]), backbone.spec.framing
+    data = as_dataset(data, seed=seed, image_size=size, framing=framing, memory=resources.memory)
     if (data.shape, data.framing) != (backbone.shape, backbone.spec.framing):
         raise UserError("this backbone was made for images that were sized otherwise. Make one for these.")
     return backbone, data

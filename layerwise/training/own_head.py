@@ -12,7 +12,8 @@ from layerwise.compute.disk import Images
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
 from layerwise.compute.stream import Cache, Stream
 from layerwise.compute.team import ALONE
-from layerwise.data import Dataset, load_data
+from layerwise.data import Dataset
+from layerwise.data.loading import as_dataset
 from layerwise.data.scale import scale_of
 from layerwise.network.network import Network
 from layerwise.network.plan import Plan
@@ -69,7 +70,7 @@ def fit_own_head(
         raise UserError(
             f"rule {plan.rule!r} has no head of its own. Use `fit`, which solves a readout for it."
         )
-    data = data if isinstance(data, Dataset) else load_data(data, seed=seed, memory=resources.memory)
+    data = as_dataset(data, seed=seed, memory=resources.memory)
     resources, k = replace(resources, team=ALONE), len(data.classes)
     plan = suited(plan.for_classes(k), data.shape, k)
     cache, n = Cache(check_plan(plan, data, resources)), block_images(plan, data)

@@ -191,6 +191,15 @@ def test_a_killed_fit_goes_on_from_the_images_that_it_has_passed(garments, monke
     torch.testing.assert_close(network(garments.test.images), on_cnn(garments.test.images))
 
 
+def test_blocks_trained_together_on_a_backbone_resume_after_the_first(garments):
+    settings = {"rule": "backprop", "widths": (4, 5), "descent": {"epochs": 1}, "checkpoints": "work"}
+    whole = layerwise.fit(garments, backbone=cnn(), cut="1", **settings)
+    (last,) = Path("work").rglob("block2-*")
+    last.unlink()
+    resumed = layerwise.fit(garments, backbone=cnn(), cut="1", **settings)
+    torch.testing.assert_close(resumed.block2.state_dict(), whole.block2.state_dict())
+
+
 def test_one_of_our_own_networks_is_a_backbone_too(network, garments):
     grown = layerwise.fit(garments, backbone=network, cut="block2", widths=(4,))
     assert grown.cut_names == ["backbone.block2", "block1"] and grown.readout.validation_accuracy > 0.6

@@ -146,6 +146,14 @@ def test_images_that_other_code_has_resized_get_a_warning(write_folders):
     assert "may not be known again" in network.unseen("set").notes[-1]
 
 
-def test_a_python_fit_passes_on_the_warnings_of_its_data(stripes):
+@pytest.mark.parametrize(
+    ("fit", "settings"),
+    [
+        (layerwise.fit, {"widths": (4,)}),
+        (layerwise.fit_own_head, {"rule": "backprop", "widths": (4,), "descent": {"epochs": 1}}),
+        (layerwise.fit_lenet5, {"descent": {"epochs": 1}}),
+    ],
+)
+def test_a_python_fit_passes_on_the_warnings_of_its_data(stripes, fit, settings):
     with pytest.warns(match="also occur in training"):
-        layerwise.fit({"train": stripes(), "test": stripes()}, widths=(4,))
+        fit({"train": stripes(), "test": stripes()}, **settings)
