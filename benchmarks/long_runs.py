@@ -2,6 +2,7 @@
 
 Backprop keeps the recipe that was tuned for its race with `balanced`. The gain from its last doubling of time
 shows how near it has come to convergence. `local` trains one block at a time by descent, and has our readout.
+Processors with the same instructions can differ in speed, so compare the epochs here with those of the race.
 """
 
 from functools import partial
