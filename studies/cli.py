@@ -115,13 +115,17 @@ def study(
     budget: Annotated[
         float | None, Option(metavar="SECONDS", help="In the rules study: the longest training time.")
     ] = None,
+    margin: Annotated[
+        float | None, Option(help="The smallest difference that matters, usually in points of accuracy.")
+    ] = None,
 ) -> None:
     """Run a study and write its report."""
     from studies.commands import study
     from studies.commands.options import Machine, Output, Source
 
     source, output = Source(data, image_size, skip_unreadable), Output(out, overwrite, wandb)
-    flags = {"seeds": seeds, "rules": None if rules is None else _names(rules), "budget": budget}
+    named = None if rules is None else _names(rules)
+    flags = {"seeds": seeds, "margin": margin, "rules": named, "budget": budget}
     raise typer.Exit(
         study.run(name, source, output, size, flags, config, Machine(device, memory), plugins or [])
     )

@@ -17,14 +17,15 @@ from studies.report.overview import overview
 from studies.report.pages import render
 from studies.runs.results import RESULTS, read_results
 
-PROBE = "--data cifar10 --train-size 10000 --validation-size 2000 --seeds 5 --bfloat16"
+PROBE = "--data cifar10 --train-size 10000 --validation-size 2000 --seeds 5"
 COMMANDS = {
     "truncation-cifar10": "study truncation --data cifar10 --size full",
     "truncation-cifar100": "study truncation --data cifar100 --size full",
     "truncation-fashion-mnist": "study truncation --data fashion-mnist --size full",
     "obv-midtargets-cifar10": "study obv-midtargets --data cifar10 --size full",
     "obv-midtargets-cifar100": "study obv-midtargets --data cifar100 --size full",
-    "obv-midtargets-mnist": "study obv-midtargets --data mnist --size full",
+    # The usual margin of half a point is about all the error that there is on MNIST.
+    "obv-midtargets-mnist": "study obv-midtargets --data mnist --size full --margin 0.1",
     "granularity-cifar10": "study granularity --data cifar10 --size full",
     "sensitivity-cifar10": "study sensitivity --data cifar10 --size full",
     "loss-spikes-cifar10": "study loss-spikes --data cifar10 --size full",
@@ -34,8 +35,8 @@ COMMANDS = {
     "probe-dinov2-small-cifar10": f"probe hf:facebook/dinov2-small {PROBE}",
 }
 PUBLISHED = "published"
-# These are races against the clock, so each has the machine to itself.
-TIMED = {"rules-cifar10"}
+# These report times, so each has the machine to itself.
+TIMED = {"rules-cifar10", "probe-resnet-50-cifar10", "probe-dinov2-small-cifar10"}
 
 
 def publish(run: Path, folder: Path) -> None:

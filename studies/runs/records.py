@@ -131,13 +131,19 @@ def best_of(
     return max(trained, key=lambda pair: validate(pair[1])) if len(trained) > 1 else trained[0]
 
 
-def fit_tuned(plans: Sequence[Plan], data: Dataset, seed: int, resources: Resources) -> Network:
-    """Fit each of the `plans` to `data`, and keep the network whose fused readout validates best."""
+def fit_tuned(
+    plans: Sequence[Plan], data: Dataset, seed: int, resources: Resources, cut: int | None = None
+) -> Network:
+    """Fit each of the `plans`, and keep the network that validates best: fused, or at the `cut`'s index."""
 
     def train(plan: Plan) -> Network:
         return fit(data, plan=plan, seed=seed, resources=resources, keep_features=False)
 
-    return best_of(plans, train, lambda network: float(network.readout.validation_accuracy))[1]
+    def validate(network: Network) -> float:
+        readout = network.readout if cut is None else network.cut_readouts[cut]
+        return float(readout.get_buffer("validation_accuracy"))
+
+    return best_of(plans, train, validate)[1]
 
 
 def scored(validation_accuracy: float, test: Score) -> Scored:

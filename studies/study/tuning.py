@@ -22,7 +22,8 @@ FULL_NETWORK = Plan(readout="linear", widths=(32, 64, 128), views=1, penalties=(
 )
 # The `fast` preset with two thirds of its filters, so that backprop can train it for many seeds.
 # In float32, every arm rounds alike on any processor, and as a cut network's readout does.
-RBF_NETWORK = Plan(readout="rbf", widths=(32, 64, 128), precision="float32").but(
+# Closed-form blocks learn from as many images as those that descend.
+RBF_NETWORK = Plan(readout="rbf", widths=(32, 64, 128), precision="float32", block_images=20_000).but(
     descent={"epochs": 8, "shift": 2}
 )
 

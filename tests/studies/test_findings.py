@@ -9,7 +9,8 @@ from studies.analysis.comparisons import Side, compare
 from studies.analysis.outcomes import Outcomes
 from studies.analysis.verdicts import claim
 from studies.catalog import find_study
-from studies.catalog.loss_spikes.findings import batch_size_claim
+from studies.catalog.granularity.plans import arm_plans
+from studies.catalog.loss_spikes.findings import batch_size_claim, cause_claim, step_for_step
 from studies.catalog.loss_spikes.settings import SpikeSettings
 from studies.catalog.loss_spikes.spikes import find_spikes
 from studies.catalog.obv_midtargets.further_arms import with_wrong_labels
@@ -170,15 +171,41 @@ def test_granularity_is_judged_at_equal_arithmetic_with_both_depths_chosen_on_va
     assert "with 1 block, scores 63.0%" in found.answer and "takes 3.0 times the arithmetic" in found.answer
 
 
+def test_a_single_depth_may_spend_the_same_arithmetic_on_a_wide_last_block():
+    plans = arm_plans(find_study("granularity").full, (3, 32, 32))
+    assert plans["depth 2 at equal FLOPs"].widths == (39, 39)
+    assert plans["depth 2, widest last, at equal FLOPs"].widths == (16, 117)
+
+
+def curve(losses, evaluations_an_epoch=1000):
+    return {
+        "losses": losses,
+        "epochs": [n / evaluations_an_epoch for n in range(1, len(losses) + 1)],
+        "spikes": find_spikes(losses, 1.3, 5),
+        "evaluations": len(losses) - 10,
+    }
+
+
+def test_step_for_step_does_not_blame_larger_batches_for_meeting_more_epoch_ends():
+    at_ends = curve([1.0 if n % 32 else 3.0 for n in range(1, 321)], 32)
+    found = step_for_step(planted({"baseline": at_ends, "larger batches": at_ends}), SpikeSettings())
+    assert found.before == found.after == 0
+
+
+def test_a_change_that_stops_the_learning_is_no_remedy_for_spikes():
+    spiky = curve([3.0 if step % 10 == 7 else 1.0 for step in range(400)]) | {"test_accuracy": 0.6}
+    for accuracy, verdict in {0.55: "supported", 0.1: "inconclusive"}.items():
+        flat = curve([2.3] * 400) | {"test_accuracy": accuracy}
+        outcomes = planted({"baseline": spiky, "no BatchNorm": flat}, 8)
+        assert cause_claim(outcomes, find_study("loss-spikes").quick, "no BatchNorm").verdict == verdict
+
+
 @pytest.mark.parametrize("stretched, is_supported", [(True, False), (False, True)])
 def test_the_batch_size_is_blamed_only_if_it_also_holds_step_for_step(stretched, is_supported):
-    def record(losses):
-        return {"losses": losses, "spikes": find_spikes(losses, 1.3, 5), "evaluations": len(losses) - 10}
-
     spiky = [3.0 if step % 10 == 7 else 1.0 for step in range(400)]
     larger = np.repeat(spiky[:100], 4).tolist() if stretched else [1.0] * 400
     made = batch_size_claim(
-        planted({"baseline": record(spiky), "larger batches": record(larger)}, 8), SpikeSettings()
+        planted({"baseline": curve(spiky), "larger batches": curve(larger)}, 8), SpikeSettings()
     )
     assert (made.verdict == "supported") == made.finding.startswith("Larger batches removed") == is_supported
 

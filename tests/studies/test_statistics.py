@@ -108,6 +108,13 @@ def test_a_planted_late_bloomer_breaks_the_pattern():
     assert networks.carried(*networks.ranks(0)[::-1], networks.half).value == pytest.approx(200 / 3)
 
 
+def test_a_gap_between_groups_does_not_pass_for_networks_that_keep_their_rank():
+    place, level = np.tile(np.arange(8.0), 2), np.repeat([0, 50], 8)
+    networks = Population(["a"] * 8 + ["b"] * 8, list(range(16)), (level + place)[:, None], level - place)
+    assert networks.pooled(0).value > 0.5 and networks.range_within == 7
+    assert networks.carried(*networks.ranks(0), networks.half).value == 0
+
+
 def test_the_spike_detector_finds_planted_spikes_and_not_a_lasting_rise():
     losses = 0.5 + 2 * np.exp(-np.arange(120) / 10) + np.random.default_rng(0).normal(0, 0.02, 120)
     losses[90:] *= 2

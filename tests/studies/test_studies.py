@@ -81,8 +81,17 @@ def test_an_rbf_network_is_cut_with_an_rbf_readout_of_its_own(garments, tiny):
     data = study.split(trial.seed)
     mirror = study.fit(trial, data).mirror
     shorter = study.measure(layerwise.fit(data, plan=tiny, widths=tiny.widths[:2], mirror=mirror), data)
-    assert (
-        study.run(trial)["kept"]["block2"]["correct"] == shorter["correct"] != shorter["cuts"][1]["correct"]
+    record = study.run(trial)
+    assert record["kept"]["block2"]["correct"] == shorter["correct"] != shorter["cuts"][1]["correct"]
+    assert len({each["correct"] for each in record["linear"].values()}) == 3
+
+
+def test_the_linear_check_of_a_linear_network_is_that_network(garments):
+    kind = find_study("truncation")
+    study = kind(kind.quick.but(**SIZES | {"test_size": 300}, **TUNED), garments)
+    record = study.run(next(trial for trial in study.trials() if trial.arm == "obv"))
+    assert [record["linear"][key]["test_accuracy"] for key in ("cut", "whole")] == pytest.approx(
+        [record["kept"]["block1"]["test_accuracy"], record["test_accuracy"]], abs=0.004
     )
 
 
@@ -104,7 +113,7 @@ def test_the_harder_tests_of_a_code_each_get_a_section(command, stripes):
         next(n for title, n in claims.items() if word in title)
         for word in ("length", "wrong", "backprop", "easier")
     ]
-    assert counts == [2, 3, 3, 4]
+    assert counts == [2, 3, 3, 6]
     plans = {trial.arm: trial.record["plan"] for trial in results.trials}
     assert plans["obv, superclasses early"]["superclasses"] == [0, 0, 1, 1, 1, 0]
     assert (
@@ -130,8 +139,9 @@ def test_awkward_class_names_stay_text(command, stripes):
 
 
 def test_without_a_spike_the_report_says_so(command):
-    ran = command(*configure("loss-spikes", seeds=1, epochs=3, spike_ratio=1e6))
+    ran = command(*configure("loss-spikes", seeds=1, epochs=3, spike_ratio=1e6), "--margin", 3)
     assert "No spikes appeared" in ran.out
+    assert read_results(Path("reports/loss-spikes-sample")).settings["margin"] == 3
 
 
 class Scripted(Study):

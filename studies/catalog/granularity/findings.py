@@ -9,7 +9,7 @@ from studies.analysis.outcomes import MissingArm, Outcomes, series, where_possib
 from studies.catalog.granularity.records import GranularityRecord
 from studies.catalog.granularity.sections import (
     anatomy_section,
-    at_equal_flops,
+    best_shapes,
     confounds_section,
     layer_counts_section,
     subsets_section,
@@ -26,7 +26,7 @@ FLOPS_TOLERANCE = 1.25
 def granularity_findings(
     outcomes: Networks, settings: GranularitySettings, plans: Mapping[str, Plan], classes: Sequence[str]
 ) -> Findings:
-    matched = at_equal_flops(outcomes, settings)
+    matched = outcomes.finished(settings.at_equal_flops)
     if not (deep := [arm for arm in matched if _depth(outcomes, arm) > 1]):
         raise MissingArm("a network of several blocks")
     fused = max(deep, key=lambda arm: outcomes.mean(arm, "validation_accuracy"))
@@ -40,8 +40,8 @@ def granularity_findings(
         answer += f" But the costs could not be matched: the first takes {dearer:.1f} times the arithmetic."
     elif controls and controls[0][0].difference.side < 0 <= primary.difference.side:
         answer += (
-            " Given as many features instead, one depth does better than all combined, but takes"
-            f" {controls[0][1]:.1f} times the arithmetic."
+            f" One depth widened to as many features as all {len(settings.depths)} blocks of the deepest"
+            f" network does beat those combined, but takes {controls[0][1]:.1f} times the arithmetic."
         )
     return Findings(
         answer=answer,
@@ -50,7 +50,8 @@ def granularity_findings(
             f" the {settings.network.rule} rule. Shallower ones are wider, so that all take about the same"
             " arithmetic. A linear classifier reads either the last block alone, which is a single depth, or"
             " all blocks side by side, which combines fine detail with coarse structure. On each side,"
-            " validation images chose the number of blocks."
+            " validation images chose the number of blocks"
+            + (", and whether they are equally wide or widest last." if settings.widening_depths else ".")
         ),
         claims=[primary.claim],
         figure=_headline(outcomes, matched, fused, single),
@@ -85,10 +86,11 @@ def _answer(primary: Comparison, fused: int, single: int) -> str:
 
 
 def _headline(outcomes: Networks, matched: list[str], fused: str, single: str) -> Figure:
-    shared, depths = outcomes.on_shared_seeds(matched), [_depth(outcomes, arm) for arm in matched]
-    lines = []
+    shared, lines = outcomes.on_shared_seeds(matched), []
     for name, where, best in (("all blocks combined", None, fused), ("last block alone", -1, single)):
-        scores, index = [shared.accuracy(arm, where) for arm in matched], matched.index(best)
+        by_depth = best_shapes(outcomes, matched, where) | {_depth(outcomes, best): best}
+        depths, arms = list(by_depth), list(by_depth.values())
+        scores, index = [shared.accuracy(arm, where) for arm in arms], arms.index(best)
         lines.append(series(name, depths, scores, notes={index: scores[index].brief()}))
     ticks = {float(depth): str(depth) for depth in depths}
     return Figure(

@@ -11,6 +11,7 @@ from studies.catalog.granularity.settings import (
     GranularitySettings,
     equal_flops_arm,
     widened_arm,
+    widening_arm,
 )
 
 MAX_WIDTH = 512
@@ -22,10 +23,17 @@ def arm_plans(settings: GranularitySettings, shape: tuple[int, int, int]) -> dic
     deep = _plan(settings, [width] * len(settings.depths))
     specs, flops = deep.blocks(shape), _flops(deep, shape)
     plans = {DEEP: deep}
+
+    def matched(narrow: list[int], free: int) -> Plan:
+        candidates = (_plan(settings, narrow + [wider] * free) for wider in range(width, MAX_WIDTH + 1))
+        enough = (plan for plan in candidates if _flops(plan, shape) >= flops)
+        return next(enough, _plan(settings, narrow + [MAX_WIDTH] * free))
+
     for depth in settings.depths[:-1]:
-        candidates = (_plan(settings, [wider] * depth) for wider in range(width, MAX_WIDTH + 1))
-        matched = (plan for plan in candidates if _flops(plan, shape) >= flops)
-        plans[equal_flops_arm(depth)] = next(matched, _plan(settings, [MAX_WIDTH] * depth))
+        plans[equal_flops_arm(depth)] = matched([], depth)
+        # Equal widths would hold back a single depth, which gains only from its last block's features.
+        if depth in settings.widening_depths:
+            plans[widening_arm(depth)] = matched([max(1, width // 2)] * (depth - 1), 1)
     for depth in settings.depths:
         wide = round(width * sum(spec.features for spec in specs) / specs[depth - 1].features)
         plans[widened_arm(depth)] = _plan(settings, [width] * (depth - 1) + [wide])

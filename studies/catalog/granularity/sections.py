@@ -17,7 +17,6 @@ from studies.catalog.granularity.settings import (
     STACK,
     UNPOOLED,
     GranularitySettings,
-    equal_flops_arm,
 )
 from studies.report.charts import ACCURACY, BANDS, MAX_SHOWN, depth_chart
 from studies.runs.findings import Estimate, Figure, Heatmap, Lines, Picture, Section, Table, amount
@@ -27,9 +26,8 @@ from studies.runs.records import unpack
 def layer_counts_section(
     outcomes: Outcomes[GranularityRecord], settings: GranularitySettings, plans: Mapping[str, Plan]
 ) -> Section:
-    matched = at_equal_flops(outcomes, settings)
+    matched = outcomes.finished(settings.at_equal_flops)
     outcomes = outcomes.on_shared_seeds(matched)
-    depths = [len(outcomes.cut_names(arm)) for arm in matched]
     names = outcomes.cut_names(DEEP)
     prefixes = [
         percent_right([unpack(r["subsets"]["+".join(names[:depth])]["correct"]) for r in outcomes[DEEP]])
@@ -37,7 +35,8 @@ def layer_counts_section(
     ]
 
     def panel(title: str, narrow: list[Estimate], where: int | None) -> Lines:
-        wide = series("equal FLOPs", depths, [outcomes.accuracy(arm, where) for arm in matched])
+        best = best_shapes(outcomes, matched, where)
+        wide = series("equal FLOPs", list(best), [outcomes.accuracy(arm, where) for arm in best.values()])
         lines = [series(DEEP, settings.depths, narrow, colour="obv"), wide]
         return Lines(
             title=title,
@@ -49,15 +48,15 @@ def layer_counts_section(
 
     rows = [
         [
-            str(depth),
-            str((plans[arm].widths or [0])[0]),
+            str(len(outcomes.cut_names(arm))),
+            ", ".join(map(str, plans[arm].widths or ())),
             amount(outcomes.mean(arm, "flops", -1)),
             f"{outcomes.mean(arm, 'features', -1):,.0f}",
             f"{sum(cut['features'] for cut in outcomes[arm][0]['cuts']):,}",
             outcomes.accuracy(arm, -1).text(),
             outcomes.accuracy(arm).text(),
         ]
-        for depth, arm in zip(depths, matched, strict=True)
+        for arm in matched
     ]
     return Section(
         title="Layer count",
@@ -81,7 +80,7 @@ def layer_counts_section(
                 caption="The networks of about equal FLOPs, with test accuracy in %.",
                 columns=[
                     "Blocks",
-                    "Width",
+                    "Filters",
                     "FLOPs",
                     "Features of the last",
                     "Of all",
@@ -244,9 +243,10 @@ def anatomy_section(
     )
 
 
-def at_equal_flops(outcomes: Outcomes[GranularityRecord], settings: GranularitySettings) -> list[str]:
-    """The finished arms that cost as much as the deep one, from shallow to deep."""
-    return outcomes.finished([*map(equal_flops_arm, settings.depths[:-1]), DEEP])
+def best_shapes(outcomes: Outcomes[GranularityRecord], arms: list[str], where: int | None) -> dict[int, str]:
+    """For each number of blocks, the arm that validates best when it is read `where`."""
+    ranked = sorted(arms, key=lambda arm: outcomes.mean(arm, "validation_accuracy", where))
+    return dict(sorted({len(outcomes.cut_names(arm)): arm for arm in ranked}.items()))
 
 
 def sides_text(sides: list[int]) -> str:

@@ -18,14 +18,27 @@ class GranularitySettings(FocusedSettings):
     width: PositiveInt = 16
     grid: PositiveInt = 3
     pools: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=8)] = (2, 2, 1, 2, 1)
+    widening_depths: tuple[Annotated[int, Field(ge=2)], ...] = ()
 
     @property
     def depths(self) -> range:
         return range(1, len(self.pools) + 1)
 
+    @property
+    def at_equal_flops(self) -> list[str]:
+        """The arms that cost as much as the deep one, from shallow to deep."""
+        arms = []
+        for depth in self.depths[:-1]:
+            arms += [equal_flops_arm(depth), *[widening_arm(depth)] * (depth in self.widening_depths)]
+        return [*arms, DEEP]
+
 
 def equal_flops_arm(depth: int) -> str:
     return f"depth {depth} at equal FLOPs"
+
+
+def widening_arm(depth: int) -> str:
+    return f"depth {depth}, widest last, at equal FLOPs"
 
 
 def widened_arm(depth: int) -> str:

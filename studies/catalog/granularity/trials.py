@@ -7,8 +7,6 @@ from typing import ClassVar
 import torch
 
 import probes
-from layerwise.compute.disk import Images
-from layerwise.compute.stream import batch_size
 from layerwise.data import Dataset
 from layerwise.network.network import Network
 from layerwise.network.plan import Plan
@@ -16,9 +14,10 @@ from studies.analysis.outcomes import Outcomes
 from studies.catalog.granularity.findings import granularity_findings
 from studies.catalog.granularity.plans import arm_plans
 from studies.catalog.granularity.records import DepthRecord, GranularityRecord
-from studies.catalog.granularity.settings import DEEP, GranularitySettings, equal_flops_arm, widened_arm
+from studies.catalog.granularity.settings import DEEP, GranularitySettings, widened_arm
 from studies.runs.findings import Findings, Picture
 from studies.runs.records import scored
+from studies.study.features import features_by_split
 from studies.study.study import Study, StudySettings, Trial, register_study
 
 GEOMETRY_IMAGES = 500
@@ -30,12 +29,20 @@ class Granularity(Study[GranularitySettings, GranularityRecord]):
 
     name = "granularity"
     revised_after = "CIFAR-10"
-    quick = GranularitySettings()
-    full = GranularitySettings(seeds=8, train_size=20000, validation_size=3000, test_size=10000, width=32)
+    quick = GranularitySettings(widening_depths=(2, 3))
+    full = quick.but(
+        seeds=8,
+        train_size=20000,
+        validation_size=3000,
+        test_size=10000,
+        width=32,
+        network={"penalties": (0.0003, 0.003, 0.03, 0.3)},
+    )
     earlier_sizes: ClassVar[Mapping[str, StudySettings]] = {
+        "quick": GranularitySettings(),
         "full": GranularitySettings(
             seeds=5, extra_seeds=5, train_size=8000, validation_size=2000, test_size=10000
-        )
+        ),
     }
 
     @cached_property
@@ -43,8 +50,7 @@ class Granularity(Study[GranularitySettings, GranularityRecord]):
         return arm_plans(self.settings, self.data.shape)
 
     def trials(self) -> Iterator[Trial]:
-        depths = self.settings.depths
-        primary = [DEEP, *map(equal_flops_arm, depths[:-1]), *map(widened_arm, depths)]
+        primary = [*self.settings.at_equal_flops, *map(widened_arm, self.settings.depths)]
         pairs = self.settings.seeded(self.plans, primary)
         return (Trial(arm, seed, (self.plans[arm],)) for seed, arm in pairs)
 
@@ -74,12 +80,7 @@ class Granularity(Study[GranularitySettings, GranularityRecord]):
 @torch.no_grad()
 def _with_anatomy(network: Network, data: Dataset, record: GranularityRecord) -> GranularityRecord:
     """Add the geometry and fusion of the very features that the network's readouts see."""
-
-    def at_cuts(images: Images) -> dict[str, torch.Tensor]:
-        batches = zip(*(network.features(batch) for batch in images.split(batch_size(images))), strict=True)
-        return dict(zip(network.cut_names, map(torch.cat, batches), strict=True))
-
-    features = {split: at_cuts(getattr(data, split).images) for split in ("train", "validation", "test")}
+    features = features_by_split(network, data)
     subsets = probes.fuse_subsets(features, data, network.plan.penalties)
     guessing = float(data.test.labels.bincount().max()) / len(data.test)
     shares = probes.shapley({subset: test.accuracy for subset, (_, test) in subsets.items()}, guessing)

@@ -162,10 +162,12 @@ def collapse_section(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings) -
 
 def stages_section(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings, k: int) -> Section:
     rival = LENET if centre_kinds(k)[0] == "obv" else "obv centres"
-    names, shared = outcomes.cut_names(LENET), outcomes.on_shared_seeds([LENET, STAGES])
+    # The first release probed only the network with its default centres.
+    probed = rival if all("cuts" in record for record in outcomes[rival]) else LENET
+    names, shared = outcomes.cut_names(probed), outcomes.on_shared_seeds([probed, STAGES])
     lines = [
         series(name, range(len(names)), shared.by_depth(arm), colour=colour)
-        for name, arm, colour in (("backprop (reference)", LENET, "backprop"), (STAGES, STAGES, "local"))
+        for name, arm, colour in (("backprop (reference)", probed, "backprop"), (STAGES, STAGES, "local"))
     ]
     chart = Lines(x_label="Probed at", y_label=ACCURACY, series=lines, x_ticks=dict(enumerate(names)))
     return Section(

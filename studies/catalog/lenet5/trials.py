@@ -54,9 +54,11 @@ class LeNet(Study[LeNetSettings, LeNetRecord]):
         validation_size=3000,
         test_size=10000,
         descent=Descent(epochs=6, batch_size=48),
-        learning_rates=(0.005, 0.02),
+        learning_rates=(0.00125, 0.005, 0.02, 0.08),
     )
-    earlier_sizes: ClassVar[Mapping[str, StudySettings]] = {"full": full.but(seeds=5, extra_seeds=10)}
+    earlier_sizes: ClassVar[Mapping[str, StudySettings]] = {
+        "full": full.but(seeds=5, extra_seeds=10, learning_rates=(0.005, 0.02))
+    }
 
     @property
     def centres(self) -> list[Centres]:
@@ -93,6 +95,8 @@ class LeNet(Study[LeNetSettings, LeNetRecord]):
         def train(rate: float) -> nn.Module:
             data = replace(plain, train=Split(seen(plain.train.images[:]), plain.train.labels))
             descent = settings.descent.but(learning_rate=rate)
+            if trial.options.get("train_centres"):  # Decay would draw them together under any loss.
+                descent = descent.but(weight_decay=0)
             if trial.arm.startswith(DENSE):
                 return fit_dense(data, descent, trial.seed)
             return fit_lenet5(
@@ -132,7 +136,7 @@ class LeNet(Study[LeNetSettings, LeNetRecord]):
         if isinstance(model, LeNet5):
             record["centre_distance"] = float(torch.pdist(model.output.centres.detach()).mean())
             record["centres"] = {"png": centres_picture("", model.output.centres.detach()).png}
-            if trial.arm in (LENET, STAGES):
+            if trial.arm in (LENET, STAGES, "obv centres"):
                 record["cuts"] = [probed(cut) for cut in probes.probe(model, plain, control=False).cuts]
         return record
 

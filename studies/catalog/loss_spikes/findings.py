@@ -19,6 +19,8 @@ from studies.runs.findings import Claim, Dots, Estimate, Figure, Findings, Lines
 
 Curves = Outcomes[CurveRecord]
 UNIT = "per 100 evaluations"
+# A network that learns little has few spikes, whatever causes them.
+LEAST_ACCURACY_KEPT = 0.8
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ def spike_findings(outcomes: Curves, settings: SpikeSettings, batch: int) -> Fin
             "The baseline invites spikes on purpose. It says nothing of how common they are in a tuned run.",
             "Causes can act together, so the effects of the changes need not add up.",
             "A spike is measured against its neighbours, so an arm whose loss stays high needs a taller jump."
-            " Fewer spikes need not mean a better network: see each arm's accuracy.",
+            " Fewer spikes need not mean a better network: an arm that keeps under"
+            f" {LEAST_ACCURACY_KEPT:.0%} of the baseline's accuracy is not judged.",
         ],
     )
 
@@ -89,13 +92,19 @@ def image_for_image(outcomes: Curves, settings: SpikeSettings, arm: str) -> Reli
 
 
 def step_for_step(outcomes: Curves, settings: SpikeSettings) -> Relief:
-    """Larger batches take fewer steps between evaluations, which alone can smooth a curve."""
-    counts = []
+    """Larger batches take fewer steps between evaluations, which alone can smooth a curve.
+
+    In equal steps they also meet more tiny last batches, so the places after those count in neither curve.
+    """
+    factor, window, counts = settings.intervention_factor, settings.spike_window, []
     for baseline, larger in outcomes.pairs(BASELINE, LARGER):
-        thinned = larger["losses"][settings.intervention_factor - 1 :: settings.intervention_factor]
-        curves = baseline["losses"][: len(thinned)], thinned
-        counts.append([len(find_spikes(c, settings.spike_ratio, settings.spike_window)) for c in curves])
-    return Relief.of(counts, len(thinned) - 2 * settings.spike_window, len(settings.causes))
+        length = len(larger["losses"]) // factor
+        curves = (baseline, slice(length)), (larger, slice(factor - 1, None, factor))
+        ends = {at for each, part in curves for at, epoch in enumerate(each["epochs"][part]) if not epoch % 1}
+        judged = set(range(window, length - window)) - ends - {at + 1 for at in ends}
+        spikes = (find_spikes(each["losses"][part], settings.spike_ratio, window) for each, part in curves)
+        counts.append([len(judged.intersection(each)) for each in spikes])
+    return Relief.of(counts, len(judged), len(settings.causes))
 
 
 def batch_size_claim(outcomes: Curves, settings: SpikeSettings) -> Claim:
@@ -113,7 +122,8 @@ def batch_size_claim(outcomes: Curves, settings: SpikeSettings) -> Claim:
         unclear="Larger batches did not clearly remove spikes"
         + ", and two ways of counting disagree" * disagree,
         figures=(
-            f"{ways['images']} {UNIT} after equal numbers of images, and {ways['steps']} after equal steps"
+            f"{ways['images']} {UNIT} after equal numbers of images, and {ways['steps']} after equal steps,"
+            " away from the ends of epochs"
         ),
         unit=UNIT,
     )
@@ -127,11 +137,30 @@ def _accuracies(outcomes: Outcomes[DescentRecord], arm: str) -> list[float]:
 
 
 def _judged(outcomes: Outcomes[DescentRecord], settings: SpikeSettings, arm: str) -> tuple[str, Claim]:
-    if arm == LARGER:
-        return arm, batch_size_claim(outcomes, settings)
+    return arm, cause_claim(outcomes, settings, arm)
+
+
+def _has_failed_to_learn(before: float, after: float) -> bool:
+    return after < LEAST_ACCURACY_KEPT * before
+
+
+def cause_claim(outcomes: Outcomes[DescentRecord], settings: SpikeSettings, arm: str) -> Claim:
+    """That the suspect which this `arm` removes causes spikes."""
+    before, after = _accuracies(outcomes, arm)
+    made = batch_size_claim(outcomes, settings) if arm == LARGER else _removal_claim(outcomes, settings, arm)
+    if not _has_failed_to_learn(before, after):
+        return made
+    words = (
+        f"{capitalised(REMEDIES[arm])} took accuracy from {before:.1f}% to {after:.1f}%, so its count of"
+        " spikes shows no cause."
+    )
+    return made.model_copy(update={"verdict": "inconclusive", "finding": words, "stands_alone": True})
+
+
+def _removal_claim(outcomes: Outcomes[DescentRecord], settings: SpikeSettings, arm: str) -> Claim:
     relief, remedy = image_for_image(outcomes, settings, arm), capitalised(REMEDIES[arm])
     before, after = _accuracies(outcomes, arm)
-    return arm, finding(
+    return finding(
         f"{settings.causes[arm]} cause{'s' * (arm != FRESH)} spikes.",
         f"Spikes at baseline minus spikes with {arm}",
         relief.removed,
@@ -162,7 +191,7 @@ def _answer(
         f" ({number(relief.removed.value)} fewer, {relief.removed.interval(signed=False)}), and the final"
         f" accuracy from {before:.1f}% to {after:.1f}%."
     )
-    if NO_NORM in claims and best != NO_NORM:
+    if NO_NORM in claims and best != NO_NORM and not _has_failed_to_learn(*_accuracies(outcomes, NO_NORM)):
         rate, accuracy = image_for_image(outcomes, settings, NO_NORM).after, _accuracies(outcomes, NO_NORM)[1]
         has_fewer = claims[NO_NORM].estimate.side > 0
         answer += (

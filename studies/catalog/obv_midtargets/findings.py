@@ -88,7 +88,11 @@ def _on_labels(helps: Comparison, shuffled: Comparison | None) -> str:
             f"{capitalised(figures)}, but with shuffled labels as targets it scores"
             f" {shuffled.second.brief()}."
         )
-    return f"Labels as middle targets help: {figures}."
+    return f"Labels as middle targets help{_how_little([helps])}: {figures}."
+
+
+def _how_little(comparisons: Iterable[Comparison]) -> str:
+    return ", by less than the margin" * all(each.claim.verdict == "equivalent" for each in comparisons)
 
 
 def _on_codes(codes: dict[str, Comparison]) -> str:
@@ -105,6 +109,8 @@ def _on_codes(codes: dict[str, Comparison]) -> str:
         if 1 in sides
         else "OBVs are not clearly better than other codes"
     )
+    if sides == {1} or -1 in sides:
+        verdict += _how_little(each for each in codes.values() if each.difference.side == min(sides))
     return (
         f"{verdict}: it scores"
         f" {listed(f'{each.second.brief()} with {name}' for name, each in codes.items())}."
@@ -192,6 +198,11 @@ def _learners_section(
         " and nov are one-hot in ±1. A linear classifier predicts the same class under any of these and OBV,"
         " so codes are swapped only where they shape the filters.",
     ]
+    if settings.projection_codes:
+        text.append(
+            "The projection rule sees a code only through a random projection, under which all orthogonal"
+            " codes are alike. So there, OBV against one-hot shows only what chance gives."
+        )
     if any(arm.learner == HEADLESS for arm in code_arms):
         text.append(
             "Headless local is a rule that uses gradients within one block. It pulls groups of channels"

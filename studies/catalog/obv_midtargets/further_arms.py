@@ -11,6 +11,7 @@ import torch
 from layerwise.base.seeds import generator
 from layerwise.data import Dataset, Split
 from layerwise.network.block import BlockSpec
+from layerwise.network.plan import Plan
 from layerwise.rules.backprop import BACKPROP
 from layerwise.solving.codes import obv
 from studies.catalog.obv_midtargets.settings import OBV, SHUFFLED, SPOKEN, MidtargetSettings
@@ -20,6 +21,7 @@ from studies.study.study import Trial
 NO_LABELS = "learning without labels"
 PLAIN_BACKPROP, GROUPED_BACKPROP = f"{BACKPROP}, no middle loss", f"{BACKPROP}, superclasses in the middle"
 GROUPED, RANDOM_GROUPS = f"{OBV}, superclasses early", f"{OBV}, random groups early"
+RANDOM_BACKPROP = f"{BACKPROP}, random groups in the middle"
 WRONG_LABELS = "wrong_labels"
 
 
@@ -89,20 +91,20 @@ class FurtherArms:
             ):
                 yield trial(arm, superclasses=groups, superclass_blocks=self.middle + 1)
         if self.settings.middle_losses:
-            yield from self._middle_losses(seed)
-
-    def _middle_losses(self, seed: int) -> Iterator[Trial]:
-        plain = self.settings.plans(
-            rule=BACKPROP, permute_classes=True, head=self.middle_has_head, readout="linear", nodes=None
-        )
-        arms: dict[str, dict[str, Any]] = {middle_loss_arm(code): {"code": code} for code in SPOKEN}
-        arms |= {GROUPED_BACKPROP: {"code": OBV, "superclasses": self.groups}} if self.groups else {}
-        yield Trial(PLAIN_BACKPROP, seed, plain)
-        for arm, changes in arms.items():
-            weights = self.settings.middle_losses
-            yield Trial(
-                arm, seed, tuple(plan.but(middle_loss=w, **changes) for plan in plain for w in weights)
+            plain = self.settings.plans(
+                rule=BACKPROP, permute_classes=True, head=self.middle_has_head, readout="linear", nodes=None
             )
+            yield Trial(PLAIN_BACKPROP, seed, plain)
+
+    def middle_losses(self, seed: int, plain: Plan) -> Iterator[Trial]:
+        """Each adds a middle loss to the plan that `plain` backprop chose, and tunes that loss's weight."""
+        arms: dict[str, dict[str, Any]] = {middle_loss_arm(code): {"code": code} for code in SPOKEN}
+        if self.groups:
+            arms[GROUPED_BACKPROP] = {"code": OBV, "superclasses": self.groups}
+            arms[RANDOM_BACKPROP] = {"code": OBV, "superclasses": regrouped_at_random(self.groups, seed)}
+        for arm, changes in arms.items():
+            plans = (plain.but(middle_loss=weight, **changes) for weight in self.settings.middle_losses)
+            yield Trial(arm, seed, tuple(plans))
 
 
 def with_wrong_labels(data: Dataset, share: float, seed: int) -> Dataset:

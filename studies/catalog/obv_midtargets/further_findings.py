@@ -10,6 +10,7 @@ from studies.catalog.obv_midtargets.further_arms import (
     GROUPED_BACKPROP,
     NO_LABELS,
     PLAIN_BACKPROP,
+    RANDOM_BACKPROP,
     RANDOM_GROUPS,
     FurtherArms,
     middle_loss_arm,
@@ -85,7 +86,8 @@ def middle_loss_section(outcomes: AnyOutcomes, arms: FurtherArms) -> Section:
         title="Does a code in the middle help backprop?",
         text=[
             f"These networks are trained end to end, with a second loss that pulls block {arms.middle + 1}"
-            f" toward the code of the image's class. {how} Weights tried for that loss: {weights}. A linear"
+            f" toward the code of the image's class. {how} Each keeps the learning rate that plain"
+            f" backprop chose, and tries these weights for that loss: {weights}. A linear"
             " classifier on the last block scores each network, since that is what backprop's own output"
             " reads."
         ],
@@ -105,8 +107,14 @@ def superclass_section(outcomes: AnyOutcomes, arms: FurtherArms, label_free: str
         (grouped(), Side("the classes as targets throughout", OBV), whole),
         (grouped(), Side("random groups as early targets", RANDOM_GROUPS), whole),
         (grouped(arms.middle), Side(NO_LABELS, label_free, arms.middle), middle),
-        (grouped(-1, GROUPED_BACKPROP), Side("no middle loss", PLAIN_BACKPROP, -1), "under backprop"),
     ]
+    rivals = {
+        "no middle loss": PLAIN_BACKPROP,
+        "the classes as middle targets": middle_loss_arm(OBV),
+        "random groups as early targets": RANDOM_BACKPROP,
+    }
+    ours = grouped(-1, GROUPED_BACKPROP)
+    pairs += [(ours, Side(name, arm, -1), "under backprop") for name, arm in rivals.items()]
     claims = _claims(outcomes, arms, pairs)
     return Section(
         title="Do targets for an easier problem help the whole problem?",

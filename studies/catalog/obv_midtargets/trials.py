@@ -6,18 +6,25 @@ from typing import Any, ClassVar
 
 from layerwise.network.conv_block import Block
 from layerwise.network.network import FUSED
+from layerwise.network.plan import Plan
+from layerwise.rules.backprop import BACKPROP
 from layerwise.rules.shared.lesson import blocks_book
 from layerwise.solving.metrics import Score
 from studies.analysis.outcomes import Outcomes
 from studies.catalog.obv_midtargets.code_arms import CodeArm, lay_out_code_arms
 from studies.catalog.obv_midtargets.code_views import column_sides, filters_picture, side_accuracy
 from studies.catalog.obv_midtargets.findings import midtarget_findings
-from studies.catalog.obv_midtargets.further_arms import WRONG_LABELS, FurtherArms, with_wrong_labels
+from studies.catalog.obv_midtargets.further_arms import (
+    PLAIN_BACKPROP,
+    WRONG_LABELS,
+    FurtherArms,
+    with_wrong_labels,
+)
 from studies.catalog.obv_midtargets.records import MidtargetRecord
 from studies.catalog.obv_midtargets.settings import NO_RESIDUAL, OBV, ONE_HOT, SHUFFLED, MidtargetSettings
 from studies.report.charts import MAX_SHOWN
 from studies.runs.findings import Findings
-from studies.runs.records import NetworkRecord
+from studies.runs.records import NetworkRecord, fit_tuned
 from studies.study.damage import DEGRADATIONS
 from studies.study.robustness import score_damaged
 from studies.study.study import Study, StudySettings, Trial, register_study
@@ -41,11 +48,10 @@ class ObvMidtargets(Study[MidtargetSettings, NetworkRecord]):
         network=RBF_NETWORK.but(single_classes=False, max_splits=128),
         # Patches does best with far more damping than obv's default, so the range must reach past it.
         tuning=({}, {"whitening": 10.0}, {"whitening": 30.0}),
-        projection_codes=True,
         headless_codes=("bnv", "random"),
         code_lengths=(4, 8, 32, 64),
         label_noise=(0.4,),
-        middle_losses=(0.3,),
+        middle_losses=(0.1, 1.0),
         degraded_images=1500,
     )
     earlier_sizes: ClassVar[Mapping[str, StudySettings]] = {
@@ -91,10 +97,16 @@ class ObvMidtargets(Study[MidtargetSettings, NetworkRecord]):
         for seed in self.seeds:
             yield from further.trials(seed)
 
+    def follow_ups(self, trial: Trial, record: NetworkRecord) -> Iterator[Trial]:
+        if trial.arm == PLAIN_BACKPROP:
+            yield from self.further_arms.middle_losses(trial.seed, Plan.stored(record["plan"]))
+
     def run(self, trial: Trial) -> NetworkRecord:
         data, settings = self.split(trial.seed), self.settings
         if share := trial.options.get(WRONG_LABELS):
             data = with_wrong_labels(data, share, trial.seed)
+        if trial.arm.startswith(f"{BACKPROP}, "):  # These are scored at their last block.
+            return self.measure(fit_tuned(trial.plans, data, trial.seed, self.resources, cut=-1), data)
         network = self.fit(trial, data)
         if trial.arm not in self.main_arms:
             return self.measure(network, data)
@@ -122,4 +134,7 @@ class ObvMidtargets(Study[MidtargetSettings, NetworkRecord]):
         return record
 
     def findings(self, outcomes: Outcomes[NetworkRecord]) -> Findings:
-        return midtarget_findings(outcomes, self.further_arms, self.code_arms, self.trials())
+        trials = list(self.trials())
+        if PLAIN_BACKPROP in outcomes:
+            trials += self.follow_ups(Trial(PLAIN_BACKPROP, 0), outcomes[PLAIN_BACKPROP][0])
+        return midtarget_findings(outcomes, self.further_arms, self.code_arms, trials)

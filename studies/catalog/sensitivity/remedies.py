@@ -74,7 +74,7 @@ def remedies_section(
             f" as overfit too if its validation error is more than {100 * TOLERATED:.0f} points above its"
             " training error.",
             f"{_on_the_advice(claims)} The advice to change `grids` or `penalties` first, in the table above,"
-            " was not tested.",
+            " was not tested: both remedies keep the run's own grid and penalty.",
         ],
         claims=list(claims.values()),
         tables=[
@@ -117,11 +117,19 @@ def _by_fault(
 
 
 def _on_the_advice(claims: dict[str, Claim]) -> str:
-    outcomes = {1: "held", -1: "was wrong", 0: "was not clearly right or wrong"}
+    def fared(fault: str, made: Claim) -> str:
+        if made.verdict == "equivalent":
+            return "made no difference beyond the margin"
+        return {1: "held", -1: "was wrong", 0: "was not clearly right or wrong"}[
+            made.estimate.side * ADVISED[fault]
+        ]
+
+    faults: dict[str, list[str]] = {}
+    for fault, made in claims.items():
+        faults.setdefault(fared(fault, made), []).append(fault)
     sentences = [
-        f"The advice {words} for runs that were {', and for those that were '.join(faults)}."
-        for side, words in outcomes.items()
-        if (faults := [f for f, made in claims.items() if made.estimate.side * ADVISED[f] == side])
+        f"The advice {words} for runs that were {', and for those that were '.join(some)}."
+        for words, some in faults.items()
     ]
     if untested := [fault for fault in ADVISED if fault not in claims]:
         sentences.append(f"Fewer than two runs were {' or '.join(untested)}, so that is untested.")

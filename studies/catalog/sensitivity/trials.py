@@ -37,10 +37,18 @@ class Sensitivity(Study[SensitivitySettings, SensitivityRecord]):
     name = "sensitivity"
     revised_after = "CIFAR-10"
     quick = SensitivitySettings(repeated=6, remedied=10)
-    full = SensitivitySettings(seeds=5, train_size=16000, test_size=5000, repeated=20, remedied=40)
+    full = quick.but(
+        seeds=5,
+        train_size=16000,
+        validation_size=5000,
+        test_size=5000,
+        repeated=20,
+        remedied=40,
+        network={"block_images": 32000},  # So that twice the images reach the blocks too.
+    )
     earlier_sizes: ClassVar[Mapping[str, StudySettings]] = {
         "quick": SensitivitySettings(),
-        "full": full.but(repeated=0, remedied=0),
+        "full": SensitivitySettings(seeds=5, train_size=16000, test_size=5000),
     }
 
     @property

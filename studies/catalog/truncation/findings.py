@@ -11,6 +11,7 @@ from studies.catalog.truncation.sections import (
     against_backprop_section,
     blocks_alone_section,
     budget_section,
+    classifier_section,
     where_to_cut_section,
 )
 from studies.catalog.truncation.settings import TruncationSettings
@@ -53,6 +54,7 @@ def truncation_findings(
         figure=_headline(by_rule, rule, middle),
         sections=where_possible(
             lambda: where_to_cut_section(by_rule, settings),
+            lambda: classifier_section(by_rule, settings),
             lambda: population_section(networks, settings),
             lambda: against_backprop_section(by_rule, settings),
             lambda: blocks_alone_section(outcomes, settings),

@@ -48,22 +48,39 @@ class Population:
         return rank_correlation(self.low[self.members(group), cut], self.top[self.members(group)])
 
     def ranks(self, cut: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each network's place at the cut and at the top, with 1 the best."""
-        return rankdata(-self.low[:, cut], "ordinal"), rankdata(-self.top, "ordinal")
+        """Each network's place in its group at the cut and at the top, with 1 the best.
+
+        Across groups, a gap between two rules would pass for networks that keep their rank.
+        """
+        low, top = np.zeros((2, len(self.top)), int)
+        for rows in map(self.members, set(self.groups)):
+            low[rows], top[rows] = (rankdata(-each[rows], "ordinal") for each in (self.low[:, cut], self.top))
+        return low, top
 
     @property
-    def quarter(self) -> int:
-        return max(1, len(self.top) // 4)
+    def group_sizes(self) -> np.ndarray:
+        """For each network, that of its group. `quarter` and `half` are likewise for each network."""
+        return np.array([self.groups.count(group) for group in self.groups])
 
     @property
-    def half(self) -> int:
-        return max(1, len(self.top) // 2)
+    def quarter(self) -> np.ndarray:
+        return np.maximum(1, self.group_sizes // 4)
 
-    def carried(self, start: np.ndarray, end: np.ndarray, within: int) -> Estimate:
+    @property
+    def half(self) -> np.ndarray:
+        return np.maximum(1, self.group_sizes // 2)
+
+    def carried(self, start: np.ndarray, end: np.ndarray, within: np.ndarray) -> Estimate:
         """Of the best quarter by the ranks `start`, the share among the best `within` by the ranks `end`."""
-        return rate(int((end[start <= self.quarter] <= within).sum()), self.quarter)
+        best = start <= self.quarter
+        return rate(int((end <= within)[best].sum()), int(best.sum()))
 
     def breakers(self, cut: int) -> np.ndarray:
         """In the best quarter at one end, and in the worse half at the other."""
         low, top = self.ranks(cut)
         return (np.minimum(low, top) <= self.quarter) & (np.maximum(low, top) > self.half)
+
+    @property
+    def range_within(self) -> float:
+        """The points between a group's best and worst network, on average."""
+        return float(np.mean([np.ptp(self.top[self.members(group)]) for group in set(self.groups)]))

@@ -1,5 +1,8 @@
 """The report's section on whether the better network is also better when cut."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from layerwise.rules.backprop import BACKPROP
@@ -25,28 +28,38 @@ def population_section(outcomes: Outcomes[NetworkRecord], settings: TruncationSe
     populations = {kind: Population.of(outcomes, some, whole=True) for kind, some in arms.items()}
     names = outcomes.cut_names(next(iter(arms.values()))[0])
     middle = middle_of(len(names))
-    correlations, claims = {}, []
+    correlations: dict[str, Callable[[int], Estimate]] = {}
+    claims: list[Claim] = []
     for kind, networks in populations.items():
-        alone = Population.of(outcomes, arms[kind])
-        for name, among, some, correlation in (
-            (kind, f"among networks {kind}", networks, networks.pooled),
-            (f"{kind}, within groups", f"within groups of networks {kind}", networks, networks.within),
-            (
-                f"{kind}, single blocks",
-                f"for single blocks, within groups of networks {kind}",
-                alone,
-                alone.within,
+        alone, judge = Population.of(outcomes, arms[kind]), partial(_keeps_rank, settings.correlation_margin)
+        correlations |= {
+            f"{kind}, within groups": networks.within,
+            f"{kind}, all groups together": networks.pooled,
+            f"{kind}, single blocks within groups": alone.within,
+        }
+        ends = f"{networks.top.min():.1f}% to {networks.top.max():.1f}%"
+        claims += [
+            judge(
+                f"within groups of networks {kind}",
+                networks.within(middle),
+                f"a group's uncut networks spanned {networks.range_within:.1f} points on average",
             ),
-        ):
-            correlations[name] = correlation
-            claims.append(_keeps_rank(among, correlation(middle), some, settings.correlation_margin))
+            judge(f"among networks {kind}", networks.pooled(middle), f"uncut networks scored from {ends}"),
+            judge(
+                f"for single blocks, within groups of networks {kind}",
+                alone.within(middle),
+                f"a group's last blocks spanned {alone.range_within:.1f} points on average",
+                "the middle block with the last",
+            ),
+        ]
     return Section(
         title="Is the better network also better when cut?",
         text=[
             _who_they_are(populations, settings),
             "Each cut is scored on one half of the test images, and the whole network on the other, so that"
             " shared luck cannot pass for a relation. A rank correlation is 1 if the order is the same at"
-            " both, and 0 if it is unrelated.",
+            " both, and 0 if it is unrelated. Where groups differ much, that alone gives a high"
+            " correlation among all networks, so the one within groups comes first.",
             "A whole network also reads the blocks before the cut, so some relation is built in. The check on"
             " that compares, within groups, the middle block alone with the last block alone. Each interval"
             " here has its own 5% risk.",
@@ -56,8 +69,8 @@ def population_section(outcomes: Outcomes[NetworkRecord], settings: TruncationSe
             Figure(
                 name="population",
                 caption=(
-                    "Each point is a network. A ringed one is in the best quarter on one axis, and in the"
-                    " worse half on the other."
+                    "Each point is a network. A ringed one is in its group's best quarter on one axis, and in"
+                    " its worse half on the other."
                 ),
                 panels=[_scatter(kind, networks, middle) for kind, networks in populations.items()],
             )
@@ -96,20 +109,19 @@ def _who_they_are(populations: dict[str, Population], settings: TruncationSettin
     )
 
 
-def _keeps_rank(among: str, correlation: Estimate, networks: Population, margin: float) -> Claim:
+def _keeps_rank(
+    margin: float, among: str, correlation: Estimate, spread: str, sides: str = "the cut with the whole"
+) -> Claim:
     opening = capitalised(among)
     return finding(
         f"{opening}, the better one is also better when cut in the middle.",
-        f"Rank correlation of the cut with the whole, {among}",
+        f"Rank correlation of {sides}, {among}",
         correlation,
         margin,
         above=f"{opening}, the better one tended to be better when cut in the middle too",
         below=f"{opening}, the better one tended to be worse when cut in the middle",
         unclear=f"{opening}, the better one was not clearly better when cut in the middle",
-        figures=(
-            f"a rank correlation of {number(correlation.value, 2)}, where uncut networks scored from"
-            f" {networks.top.min():.1f}% to {networks.top.max():.1f}%"
-        ),
+        figures=f"a rank correlation of {number(correlation.value, 2)}, where {spread}",
         unit="",
         digits=2,
     )
@@ -141,12 +153,15 @@ def _rates(populations: dict[str, Population], cut: int) -> Table:
     for kind, networks in populations.items():
         low, top = networks.ranks(cut)
         rates = ((low, top, networks.half), (top, low, networks.half), (low, top, networks.quarter))
-        rows.append([kind, str(networks.quarter), *(networks.carried(*each).text(0) for each in rates)])
+        best = low <= networks.quarter
+        chances = (100 * (within / networks.group_sizes)[best].mean() for *_, within in rates)
+        rows.append([kind, str(best.sum()), *(networks.carried(*each).text(0) for each in rates)])
+        rows.append(["by chance", "", *(f"{chance:.0f}" for chance in chances)])
     return Table(
-        caption="What becomes of the best quarter, in %. Chance would give about 50, 50 and 25.",
+        caption="What becomes of each group's best quarter, in %.",
         columns=[
             "Networks",
-            "In a quarter",
+            "Count",
             "Best when cut: in the better half when whole",
             "Best when whole: in the better half when cut",
             "In the best quarter at both",
@@ -160,12 +175,12 @@ def _movers(populations: dict[str, Population], cut: int) -> Table:
     for networks in populations.values():
         (low, top), breaks = networks.ranks(cut), networks.breakers(cut)
         for n in np.lexsort((-abs(low - top), ~breaks))[: max(3, breaks.sum())]:
-            ranks = (f"{rank} of {len(low)}" for rank in (low[n], top[n]))
+            ranks = (f"{rank} of {networks.group_sizes[n]}" for rank in (low[n], top[n]))
             rows.append(
                 [label(networks.groups[n]), str(networks.seeds[n]), *ranks, "yes" if breaks[n] else "no"]
             )
     return Table(
-        caption="The networks that break the pattern, and those whose rank moves most.",
+        caption="The networks that break the pattern, and those whose rank in their group moves most.",
         columns=["Group", "Seed", "Rank when cut", "Rank when whole", "Breaks the pattern"],
         rows=rows,
     )

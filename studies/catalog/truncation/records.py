@@ -19,6 +19,9 @@ class RuleRecord(CutNetworkRecord):
     """A rule's network. `budgeted` probes its input and each cut again, with equal numbers of features."""
 
     budgeted: list[ProbeRecord]
+    linear: NotRequired[dict[str, Scored]]
+    """With `fused_cuts`, linear readouts of the "cut" and the "whole" network, and of the whole one's
+    features "thinned" at random to as many as the cut one has."""
 
 
 TruncationRecord = RuleRecord | CutNetworkRecord | ProbeRecord

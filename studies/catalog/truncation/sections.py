@@ -8,7 +8,7 @@ import numpy as np
 import probes
 from layerwise.rules.backprop import BACKPROP
 from studies.analysis.comparisons import Side, compare
-from studies.analysis.outcomes import Outcomes, series
+from studies.analysis.outcomes import MissingArm, Outcomes, series
 from studies.catalog.truncation.records import (
     RuleRecord,
     TruncationRecord,
@@ -101,8 +101,10 @@ def against_backprop_section(outcomes: Outcomes[RuleRecord], settings: Truncatio
 def blocks_alone_section(outcomes: Outcomes[TruncationRecord], settings: TruncationSettings) -> Section:
     rules = outcomes.finished(settings.all_rules)
     middle = middle_of(len(outcomes.cut_names(rules[0])))
-    judge = partial(compare, outcomes, margin=settings.margin, family=len(rules) + settings.fused_cuts)
-    sides = [(Side("the whole network", rules[0]), rules[0])] * settings.fused_cuts
+    # Against an RBF readout, a single block would also lose by its kind of classifier.
+    has_like_whole = settings.fused_cuts and settings.network.readout == "linear"
+    judge = partial(compare, outcomes, margin=settings.margin, family=len(rules) + has_like_whole)
+    sides = [(Side("the whole network", rules[0]), rules[0])] * has_like_whole
     sides += [(Side("the last block alone", rule, -1), rule) for rule in rules]
     levels = {RAW: outcomes.accuracy(RAW).value} if RAW in outcomes else {}
     return Section(
@@ -124,6 +126,39 @@ def blocks_alone_section(outcomes: Outcomes[TruncationRecord], settings: Truncat
     )
 
 
+def classifier_section(outcomes: Outcomes[RuleRecord], settings: TruncationSettings) -> Section:
+    rule = settings.all_rules[0]
+    if "linear" not in (first := outcomes[rule][0]):
+        raise MissingArm("a linear classifier of the cut network")
+    sizes = [cut["features"] for cut in first["cuts"]]
+    kept = sum(sizes[: middle_of(len(sizes)) + 1])
+    checks = {"whole": "with linear classifiers"} if settings.network.readout != "linear" else {}
+    checks["thinned"] = "with linear classifiers on equal numbers of features"
+    cut = Side("the cut one", rule, partial(_right_when_linear, "cut"))
+    judge = partial(compare, outcomes, margin=settings.margin, family=len(checks))
+    return Section(
+        title="Is it the blocks, or the classifier?",
+        text=[
+            f"The whole network gives its classifier {sum(sizes):,} features, and the cut one {kept:,}. Their"
+            f" number alone can change accuracy, so one check gives the whole network only {kept:,}, drawn at"
+            " random."
+            + (
+                " An RBF classifier also reads only the leading directions of its features, which may hold"
+                " the whole network back more. A linear one reads them all."
+            )
+            * ("whole" in checks)
+        ],
+        claims=[
+            judge(Side("the whole network", rule, partial(_right_when_linear, key)), cut, when=when).claim
+            for key, when in checks.items()
+        ],
+    )
+
+
+def _right_when_linear(key: str, record: RuleRecord) -> np.ndarray:
+    return unpack(record["linear"][key]["correct"])
+
+
 def budget_section(outcomes: Outcomes[RuleRecord], settings: TruncationSettings) -> Section:
     rules, outcomes = outcomes.finished(settings.all_rules), outcomes.on_shared_seeds(settings.all_rules)
     shown = outcomes[rules[0]][0]["budgeted"]
@@ -136,21 +171,14 @@ def budget_section(outcomes: Outcomes[RuleRecord], settings: TruncationSettings)
         ["shuffled labels", *(f"{100 * each:.1f}" for each in controls)],
         ["features", *(str(cut["features"]) for cut in shown)],
     ]
-    own = ", ".join(f"{cut['features']:,}" for cut in outcomes[rules[0]][0]["cuts"])
-    reduced = ", of which it reads only the leading directions" * (settings.network.readout == "rbf")
-    middle = readings[1 + middle_of(len(shown) - 1)]  # The input comes first.
-    sides = (
-        Side("the last block alone", rules[0], readings[-1]),
-        Side("the middle block alone", rules[0], middle),
-    )
     return Section(
         title="Controls: equal feature counts and shuffled labels",
         text=[
-            f"The blocks give a classifier {own} features{reduced}. Their number alone can change accuracy,"
-            f" so here each block gives at most {settings.feature_budget:,}, drawn at random. With shuffled"
-            " labels, a classifier should score no better than guessing."
+            "Here each block's map is averaged on the coarsest grid that gives"
+            f" {settings.feature_budget:,} features, and any more are dropped at random. So a block with more"
+            " channels gets a coarser grid. With shuffled labels, a classifier should score no better than"
+            " guessing."
         ],
-        claims=[compare(outcomes, *sides, settings.margin, when=f"under {rules[0]} at equal features").claim],
         tables=[
             Table(
                 caption=accuracy_caption(outcomes, rules),

@@ -18,10 +18,11 @@ from layerwise.solving.rbf_readout import RbfReadout
 from layerwise.training.own_head import with_readouts
 from studies.analysis.outcomes import Outcomes
 from studies.catalog.truncation.findings import truncation_findings
-from studies.catalog.truncation.records import CutNetworkRecord, RuleRecord, TruncationRecord
+from studies.catalog.truncation.records import CutNetworkRecord, RuleRecord, TruncationRecord, middle_of
 from studies.catalog.truncation.settings import RAW, TruncationSettings
 from studies.runs.findings import Findings
 from studies.runs.records import Scored, probed, scored
+from studies.study.features import features_by_split
 from studies.study.study import Study, StudySettings, Trial, register_study
 from studies.study.tuning import FULL_NETWORK, RBF_NETWORK
 
@@ -106,6 +107,8 @@ class Truncation(Study[TruncationSettings, TruncationRecord]):
             **self._whole_and_cut(network, data),
             "budgeted": list(map(probed, budgeted.cuts)),
         }
+        if self.settings.fused_cuts:
+            record["linear"] = _linear_readouts(network, data, trial.seed)
         return record
 
     def _whole_and_cut(self, network: Network, data: Dataset) -> CutNetworkRecord:
@@ -129,6 +132,20 @@ class Truncation(Study[TruncationSettings, TruncationRecord]):
 
     def findings(self, outcomes: Outcomes[TruncationRecord]) -> Findings:
         return truncation_findings(outcomes, self.settings, self.trials())
+
+
+def _linear_readouts(network: Network, data: Dataset, seed: int) -> dict[str, Scored]:
+    sizes = [size.features for size in network.sizes().values()]
+    kept, every = sum(sizes[: middle_of(len(sizes)) + 1]), torch.arange(sum(sizes))
+    thinned = torch.randperm(len(every), generator=generator(seed, "thinned"))[:kept]
+    features = {s: torch.cat([*cuts.values()], 1) for s, cuts in features_by_split(network, data).items()}
+
+    def read(columns: torch.Tensor) -> Scored:
+        chosen = {split: {FUSED: each[:, columns]} for split, each in features.items()}
+        ((validation, test),) = probes.fuse_subsets(chosen, data, network.plan.penalties).values()
+        return scored(validation.accuracy, test)
+
+    return {"cut": read(every[:kept]), "whole": read(every), "thinned": read(thinned)}
 
 
 def _readout_flops(network: Network) -> int:
