@@ -40,7 +40,7 @@ def main(
                 page += text
             if section is RACE:
                 ours = {f"obv: {name}": runs for name, runs in PRESETS.runs(out).items()}
-                race_figure.draw(ours | RACE.runs(out) | LONG_RUNS.runs(out), out / "race.png")
+                race_figure.draw(ours | RACE.runs(out), LONG_RUNS.runs(out), out / "race.png")
                 page += "\n![Accuracy against time](race.png)\n\nSmall dots are single seeds.\n"
             if section is GROWN:
                 grown_figure.draw(GROWN.runs(out), out / "grown.png")

@@ -1,7 +1,8 @@
 """What gradients reach when time is no object. Each run is one seed.
 
 Backprop keeps the recipe that was tuned for its race with `balanced`. The gain from its last doubling of time
-shows how near it has come to convergence. `local` trains one block at a time by descent, and has our readout.
+shows how near it has come to convergence. CIFAR-100 has a third run because its second still gained over a
+point on the test images. `local` trains one block at a time by descent, and has our readout.
 Processors with the same instructions can differ in speed, so compare the epochs here with those of the race.
 """
 
@@ -13,7 +14,7 @@ from benchmarks.fits import layerwise_fit
 from benchmarks.race import DATA
 from benchmarks.side import SUMMARY, Run, kept_side, summary, table
 
-MINUTES = (20, 40)
+MINUTES = {"cifar10": (20, 40), "cifar100": (20, 40, 80)}
 RECIPES = {
     "cifar10": {"width": 24, "rate": 0.2, "score_scale": 0.5, "shift": 2},
     "cifar100": {"width": 48, "rate": 0.4, "score_scale": 0.5, "shift": 2},
@@ -30,7 +31,7 @@ LOCAL = {
 
 def backprop(work: Path, data: str) -> dict[str, list[Run]]:
     train = partial(kept_side, work, backprop_cnn, data=data, seed=0, **RECIPES[data])
-    return {f"backprop: {data}, {minutes} minutes": [train(seconds=60 * minutes)] for minutes in MINUTES}
+    return {f"backprop: {data}, {n} minutes": [train(seconds=60 * n)] for n in MINUTES[data]}
 
 
 def local(work: Path) -> dict[str, list[Run]]:

@@ -12,9 +12,14 @@ TICKS = (30, 60, 120, 300, 600, 1200, 2400)
 COLOURS = {"obv": "#0072b2", "backprop": "#444444", "local": "#d55e00"}
 
 
-def draw(runs: dict[str, list[Run]], path: Path) -> None:
+def draw(runs: dict[str, list[Run]], long_runs: dict[str, list[Run]], path: Path) -> None:
+    """The `long_runs` stand apart, since nothing raced them on their own machine."""
     figure = Figure((8, 3.4), layout="constrained")
-    raced = {data: title for data, title in TITLES.items() if any(f": {data}," in name for name in runs)}
+    raced = {
+        data: title
+        for data, title in TITLES.items()
+        if any(f": {data}," in name for name in runs | long_runs)
+    }
     for axes, (data, title) in zip(
         figure.subplots(1, len(raced), squeeze=False)[0], raced.items(), strict=True
     ):
@@ -29,10 +34,20 @@ def draw(runs: dict[str, list[Run]], path: Path) -> None:
                 axes.plot(*zip(*means, strict=True), "o-", color=colour, label=side)
             for run in (run for some in whole for run in some):
                 axes.plot(run["seconds"], 100 * run["test_accuracy"], ".", color=colour, alpha=0.4)
+            alone = [
+                (run["seconds"], 100 * run["test_accuracy"])
+                for name, some in long_runs.items()
+                if name.startswith(f"{side}: {data},")
+                for run in some
+            ]
+            if alone:
+                axes.plot(
+                    *zip(*alone, strict=True), "s", color=colour, mfc="none", label=f"{side}, long runs"
+                )
         left, right = axes.get_xlim()
         ticks = [tick for tick in TICKS if left / 2 <= tick <= 2 * right]
         axes.set_xticks(ticks, map(str, ticks))
         axes.minorticks_off()
         axes.grid(alpha=0.3)
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="lower right")
     figure.savefig(path, dpi=130)
