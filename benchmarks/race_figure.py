@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from benchmarks.side import Run
 
 TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100"}
-TICKS = (30, 60, 120, 300, 600, 1200, 2400)
+TICKS = (30, 60, 120, 300, 600, 1200, 2400, 4800)
 COLOURS = {"obv": "#0072b2", "backprop": "#444444", "local": "#d55e00"}
 
 
@@ -49,5 +49,5 @@ def draw(runs: dict[str, list[Run]], long_runs: dict[str, list[Run]], path: Path
         axes.set_xticks(ticks, map(str, ticks))
         axes.minorticks_off()
         axes.grid(alpha=0.3)
-        axes.legend(frameon=False, loc="lower right")
+        axes.legend(loc="lower right", framealpha=1)
     figure.savefig(path, dpi=130)

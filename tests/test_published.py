@@ -65,6 +65,20 @@ def test_the_readme_repeats_the_race_against_backprop():
     assert f"{ours[0]['model_mb']:.0f} MB for CIFAR-10" in page
 
 
+def test_the_readme_repeats_the_long_runs():
+    page, runs = " ".join((ROOT / "README.md").read_text("utf-8").split()), sections.LONG_RUNS.runs(PUBLISHED)
+    for data in race.DATA:
+        stored = [some for name, some in runs.items() if name.startswith(f"backprop: {data},")]
+        cells = [f"{accuracy(some):.1f}% in {some[0]['seconds'] / 60:.0f} minutes" for some in stored]
+        assert f"| {cells[0]} | {cells[-1]} |" in page
+    sides = (
+        runs["backprop: cifar10, 20 minutes"],
+        sections.RACE.runs(PUBLISHED)["backprop: cifar10, balanced"],
+    )
+    ours, raced = (run["epochs"] / run["seconds"] for (run,) in sides)
+    assert f"{ours / raced:.1f} times as fast" in page
+
+
 @pytest.mark.parametrize("data", race.DATA)
 def test_long_runs_keep_the_recipe_that_a_published_race_tuned(data):
     runs = sections.RACE.runs(PROCESSORS["AMX"]) | sections.RACE.runs(PUBLISHED)
