@@ -42,6 +42,7 @@ def main(
                 ours = {f"obv: {name}": runs for name, runs in PRESETS.runs(out).items()}
                 race_figure.draw(ours | RACE.runs(out), LONG_RUNS.runs(out), out / "race.png")
                 page += "\n![Accuracy against time](race.png)\n\nSmall dots are single seeds.\n"
+                page += "Squares are the long runs below, whose processors can differ from the race's.\n"
             if section is GROWN:
                 grown_figure.draw(GROWN.runs(out), out / "grown.png")
                 page += "\n![Accuracy against FLOPs](grown.png)\n\nSmall dots are single seeds.\n"
