@@ -1,8 +1,14 @@
 """`fit --backbone --refit` on CIFAR-10, which neither backbone was trained on, beside two peers.
 
 Every side gets the same labelled images, and its time runs from loading the model to the finished classifier.
-Fine-tuning gets as long as we take. It is first tuned on validation images, and that time is not charged.
-One pass is the time in which transformers loads the model and passes the labelled images.
+All are scored on 2,000 test images. Each seed draws other labelled images, and leads are paired by seed.
+
+The logistic probe is scikit-learn's, on the model's pooled output, with its penalty chosen from five.
+Fine-tuning gets as long as we take, which is too short for it to converge. It trains the last block or the
+whole network, at one of two learning rates. Validation images choose which, and that time is not charged.
+
+A *pass* is the time in which transformers loads the model and passes the labelled images once. Checking and
+recording the backbone takes us a few seconds more, whatever the number of images.
 """
 
 import time

@@ -1,8 +1,8 @@
 """Keeping a model up, through the real commands, on CIFAR-10 images enlarged to 500×375 JPEG files.
 
 A fit on 2,000 photos is updated with 5% more. Times are whole processes, from start to exit.
-Then 5% of the photos are moved to a wrong class at random, and the model is updated and evaluated.
-"Found" is the share of those that are among as many leading suspects.
+Each was timed once. Then 105 photos, or 5%, are moved to a wrong class at random, and the model is updated
+and evaluated. "Found" is the share of those that are among the first 105 on its list of doubtful labels.
 """
 
 import json
