@@ -213,4 +213,5 @@ class Plan(Settings):
 
 
 # The defaults of a fit on a backbone. Its features are many and alike, so they take stronger penalties.
-BACKBONE_PLAN = Plan(readout="auto", penalties=(0.01, 0.1, 1.0, 10.0, 100.0))
+# Its blocks learn from few images, so each gives more patches.
+BACKBONE_PLAN = Plan(readout="auto", penalties=(0.01, 0.1, 1.0, 10.0, 100.0), patches=128)

@@ -97,7 +97,9 @@ def grow_on_stem(
     maps = Stream(gather(passed(), room_for_images(resources.memory)), (), n, resources.device)
     of_stem = Stream(features, (), n, resources.device)
     targets = ClassTargets(data.train.labels[:n], len(data.classes), plan.class_weight)
-    teacher = Teacher(plan, stem.size().output_shape, targets, network.seed, stored, progress)
+    teacher = Teacher(
+        plan, stem.size().output_shape, targets, network.seed, stored, progress, on_backbone=True
+    )
     residual = (
         targets.residual(targets.quick_readout(of_stem, "the backbone"), of_stem) if plan.residual else None
     )

@@ -32,8 +32,9 @@ class Teacher:
         progress: Progress,
         keep_head: Callable[[Head], None] | None = None,
         cache: Cache | None = None,
+        on_backbone: bool = False,
     ) -> None:
-        self.plan, self.targets, self.seed = plan, targets, seed
+        self.plan, self.targets, self.seed, self._on_backbone = plan, targets, seed, on_backbone
         self.checkpoints, self.progress = checkpoints, progress
         self.rule, self._keep_head, self._cache = find_rule(plan.rule), keep_head, cache
         specs = plan.blocks(shape, self.rule.block)
@@ -78,6 +79,7 @@ class Teacher:
             self._cache,
             self._first_stream,
             is_last=depth + 1 == self.depth,
+            on_backbone=self._on_backbone,
         )
         is_early = isinstance(self.rule, Rule) and depth < plan.superclass_blocks
         return lesson.of_superclasses() if is_early else lesson

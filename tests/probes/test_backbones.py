@@ -174,6 +174,20 @@ def test_grown_blocks_read_what_an_early_cut_does_not_show(stripes):
     torch.testing.assert_close(layerwise.load("whole")(data.test.images), grown(data.test.images))
 
 
+def test_a_backbones_maps_are_whitened_as_a_blocks_are_and_not_as_pixels(garments, monkeypatch):
+    whitener, seen = layerwise.PatchSpace.whitener, []
+
+    def watched(space):
+        seen.append((space.covariance, whitener(space)))
+        return seen[-1][1]
+
+    monkeypatch.setattr(layerwise.PatchSpace, "whitener", watched)
+    layerwise.fit(garments, backbone=cnn(), widths=(4,), readout="linear")
+    ((covariance, found),) = seen
+    damped = covariance + 0.5 * covariance.diagonal().mean() * torch.eye(6)
+    torch.testing.assert_close(found.T @ damped @ found, torch.eye(6), atol=1e-4, rtol=0)
+
+
 def test_a_killed_fit_goes_on_from_the_images_that_it_has_passed(garments, monkeypatch, on_cnn):
     monkeypatch.setattr("layerwise.network.kept_features.SHARD_BYTES", 2**14)
     totals = []

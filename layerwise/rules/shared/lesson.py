@@ -47,6 +47,8 @@ class Lesson:
     first_stream: Stream | None = None
     """The first block's input."""
     is_last: bool = False
+    on_backbone: bool = False
+    """Whether the first block reads a backbone's maps, and so no pixels."""
 
     def generator(self, purpose: str) -> torch.Generator:
         """Random numbers that depend on nothing but the seed, the depth and this `purpose`."""

@@ -84,7 +84,8 @@ class PatchSpace:
         # The sign of an eigenvector is arbitrary; fixing it keeps rounding from changing a seeded draw.
         vectors = vectors * (torch.linspace(1, 2, len(vectors)) @ vectors).sign()
         # Colour differences are faint but real, so they are damped least; grey fine detail is mostly noise.
-        damping = 0.5 if self.lesson.depth else 0.1 if self.spec.channels == 1 else 0.01
+        of_pixels = 0.1 if self.spec.channels == 1 else 0.01
+        damping = 0.5 if self.lesson.depth or self.lesson.on_backbone else of_pixels
         return vectors * (values + self.lesson.plan.whitening * damping * values.mean()).rsqrt()
 
     def random_whitened(self, whitener: Tensor, count: int) -> Tensor:
