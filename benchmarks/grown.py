@@ -53,10 +53,12 @@ def present(runs: dict[str, dict[str, list[Run]]]) -> str:
     rows = []
     for cut, arms in runs.items():
         percent = {arm: [100 * run["test_accuracy"] for run in some] for arm, some in arms.items()}
-        gain = over_seeds([a - b for a, b in zip(percent["obv"], percent["alone"], strict=True)])
-        flops = (f"{arms[arm][0]['flops'] / 1e9:.2f}" for arm in ("alone", "obv"))
-        rows.append(
-            [f"`{cut}`", *flops, *(spread(percent[arm], ".1f") for arm in ARMS), gain.text(signed=True)]
+        leads = (
+            over_seeds([a - b for a, b in zip(percent["obv"], percent[other], strict=True)]).text(signed=True)
+            for other in ("alone", "random")
         )
-    accuracies = ["Alone (%)", "With `obv` (%)", "With `random` (%)", "Gain from `obv` [95% interval]"]
-    return table(["Cut", "GFLOPs", "With the block", *accuracies], rows)
+        flops = (f"{arms[arm][0]['flops'] / 1e9:.2f}" for arm in ("alone", "obv"))
+        rows.append([f"`{cut}`", *flops, *(spread(percent[arm], ".1f") for arm in ARMS), *leads])
+    accuracies = ["Alone (%)", "With `obv` (%)", "With `random` (%)"]
+    differences = ["Gain from `obv` [95% interval]", "Its lead over `random` [95% interval]"]
+    return table(["Cut", "GFLOPs", "With the block", *accuracies, *differences], rows)
