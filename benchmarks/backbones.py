@@ -20,13 +20,12 @@ from statistics import mean
 import layerwise
 from benchmarks.backbone_peers import BACKBONES, fine_tuning, labelled, logistic_probe
 from benchmarks.race import best_recipe
-from benchmarks.side import SUMMARY, Run, kept_side, spread, summary, table
+from benchmarks.side import SUMMARY, Run, kept_side, lead, spread, summary, table
 from layerwise.compute.resources import ONE_CPU_PROCESS
 from layerwise.data.dataset import Split
 from layerwise.network.network import FUSED, Network
 from layerwise.solving.metrics import Score
 from layerwise.training.recall import Recall, start_keeping
-from studies.analysis.intervals import over_seeds
 
 IMAGES_A_CLASS, SEEDS = (10, 100, 500), 3
 RECIPES = [{"whole": whole, "rate": rate} for whole, rate in product((False, True), (0.002, 0.01))]
@@ -74,16 +73,10 @@ def present(runs: dict[str, list[Run]]) -> str:
     rows = []
     for name in (side.removeprefix("Layerwise: ") for side in runs if side.startswith("Layerwise: ")):
         ours, probed, tuned = (runs[f"{side}: {name}"] for side in ("Layerwise", *PEERS))
-        leads = (
-            over_seeds(
-                [100 * (a["test_accuracy"] - b["test_accuracy"]) for a, b in zip(ours, peer, strict=True)]
-            )
-            for peer in (probed, tuned)
-        )
         passes = [a["seconds"] / b["pass_seconds"] for a, b in zip(ours, probed, strict=True)]
         part = "all" if tuned[0]["recipe"]["whole"] else "last block"
         trained = f"{part}, {mean(run['epochs'] for run in tuned):.1f}"
-        rows.append([name, *(lead.text(signed=True) for lead in leads), spread(passes, ".2f"), trained])
+        rows.append([name, lead(ours, probed), lead(ours, tuned), spread(passes, ".2f"), trained])
     columns = ["Backbone", *(f"Lead over {peer} [95% interval]" for peer in PEERS), "Our time in passes"]
     tested = [[name, *summary(some)] for name, some in runs.items() if not name.startswith("tuning")]
     return f"{table(['Side', *SUMMARY], tested)}\n{table([*columns, 'Fine-tuned part, epochs'], rows)}"

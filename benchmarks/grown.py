@@ -14,8 +14,7 @@ from typing import Any
 import layerwise
 from benchmarks.backbone_peers import BACKBONES, labelled
 from benchmarks.backbones import scored_on
-from benchmarks.side import Run, kept_side, spread, table
-from studies.analysis.intervals import over_seeds
+from benchmarks.side import Run, kept_side, lead, spread, table
 
 CUTS = (
     "encoder.stages.0",
@@ -53,10 +52,7 @@ def present(runs: dict[str, dict[str, list[Run]]]) -> str:
     rows = []
     for cut, arms in runs.items():
         percent = {arm: [100 * run["test_accuracy"] for run in some] for arm, some in arms.items()}
-        leads = (
-            over_seeds([a - b for a, b in zip(percent["obv"], percent[other], strict=True)]).text(signed=True)
-            for other in ("alone", "random")
-        )
+        leads = (lead(arms["obv"], arms[other]) for other in ("alone", "random"))
         flops = (f"{arms[arm][0]['flops'] / 1e9:.2f}" for arm in ("alone", "obv"))
         rows.append([f"`{cut}`", *flops, *(spread(percent[arm], ".1f") for arm in ARMS), *leads])
     accuracies = ["Alone (%)", "With `obv` (%)", "With `random` (%)"]

@@ -56,6 +56,12 @@ def points(first: Sequence[Run], second: Sequence[Run], key: str = "test_accurac
     return spread([100 * (a[key] - b[key]) for a, b in zip(first, second, strict=False)], "+.1f")
 
 
+def lead(first: Sequence[Run], second: Sequence[Run]) -> str:
+    """In points of test accuracy, paired by seed, with a 95% interval."""
+    gaps = [100 * (a["test_accuracy"] - b["test_accuracy"]) for a, b in zip(first, second, strict=True)]
+    return over_seeds(gaps).text(signed=True)
+
+
 def interval(runs: Sequence[Run], less: Sequence[Run] = ()) -> str:
     """Validation accuracy, or its paired difference from that of `less`, with a 95% interval over seeds."""
     values = [100 * run["validation_accuracy"] for run in runs]
