@@ -111,6 +111,7 @@ class Stream:
         """These rows as they would be had `alter` changed the images first."""
         return self._run(alter(self.images[rows]), 0)
 
+    @torch.no_grad()  # Trainers call this with gradients on, and a kept graph holds every activation.
     def then(self, step: Step, cache: Cache | None = None) -> "Stream":
         """The stream one step further. If `cache` has room, the step runs now and its output is kept."""
         further, batches = replace(self, steps=(*self.steps, step)), self.batches()

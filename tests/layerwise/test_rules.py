@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 import layerwise
 from layerwise import BlockSpec, Diverged, Score, UserError, fit, fit_own_head
+from layerwise.compute.stream import Cache, Stream
 from layerwise.rules import cwcomp, dfa, forward_forward, softhebb
 from layerwise.rules.shared.rule import rule_names
 from layerwise.testing import RuleFault, check_rule
@@ -134,6 +135,13 @@ def test_under_dfa_each_block_gets_a_fixed_linear_map_of_the_output_error(bars, 
     # Over all steps and both blocks, they span only what the errors of three classes do.
     both = torch.cat([torch.cat(gradients) for gradients in given.values()], 1)
     assert len(given) == 2 and torch.linalg.matrix_rank(both, rtol=1e-4) == 2
+
+
+def test_maps_that_a_trainer_keeps_hold_no_graph():
+    images, block = Stream(torch.ones(8, 1, 4, 4), (), 8, torch.device("cpu")), nn.Conv2d(1, 2, 3)
+    with torch.enable_grad():
+        kept = images.then(block, Cache(2**20)).kept
+    assert kept.shape == (8, 2, 2, 2) and kept.grad_fn is None
 
 
 def test_a_rate_that_runs_away_is_named(bars):
