@@ -11,7 +11,7 @@ from layerwise.base.copying import copy_of
 from layerwise.base.errors import UserError
 from layerwise.base.progress import Progress, silent
 from layerwise.base.text import warn_of
-from layerwise.compute.precision import number_format
+from layerwise.compute.precision import Precision, number_format
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
 from layerwise.data import Dataset
 from layerwise.data.ledger import changes_between, with_earlier_sides
@@ -91,7 +91,9 @@ def updated_on(
         *((data.validation, views) for views in validation_views),
     ]
     passed = recall.pass_missing(wanted)
-    products = number_format("auto", resources.device, len(data.train) ** 2 * plan.chosen.node_directions)
+    # Not int8 outright, even if the fit was: this may be another machine.
+    asked: Precision = "auto" if plan.chosen_precision in ("auto", "int8") else "float32"
+    products = number_format(asked, resources.device, len(data.train) ** 2 * plan.chosen.node_directions)
     features = Features(updated, data, recall.quick, [], resources, progress, kept=kept)
     with resources.full_precision(), torch.no_grad():
         solve_readouts(

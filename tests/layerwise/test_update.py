@@ -17,6 +17,7 @@ from layerwise import Split, UserError, fit, update
 from layerwise.base.seeds import seeded
 from layerwise.compute import int8
 from layerwise.network.kept_features import IN_MODEL_FOLDER, SHARDS
+from layerwise.solving import rbf_fitter
 
 VERSION1 = Path(__file__).parents[1] / "fixtures" / "version1" / "runs"
 
@@ -92,6 +93,26 @@ def test_learning_in_steps_on_a_backbone_ends_as_learning_at_once(garments):
         network = update(network, only(garments, k))
     whole = fit(garments, backbone=model, refit=True)
     torch.testing.assert_close(network(garments.test.images), whole(garments.test.images), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("on_backbone", [False, True])
+def test_a_float32_model_is_updated_in_float32_however_large_the_job(
+    garments, tiny, on_backbone, monkeypatch
+):
+    with seeded("float32"):
+        model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3, 2), nn.ReLU())
+    settings = {"backbone": model} if on_backbone else {"plan": tiny, "precision": "float32"}
+    network = fit(only(garments, 6), readout="rbf", **settings)
+    formats, real = [], rbf_fitter.KernelMatrix
+
+    def noting(nodes, number_format, *rest):
+        formats.append(number_format)
+        return real(nodes, number_format, *rest)
+
+    monkeypatch.setattr(rbf_fitter, "KernelMatrix", noting)
+    monkeypatch.setattr("layerwise.compute.precision.WORTH_LOWERING", 0)
+    update(network, garments)
+    assert set(formats) == {"float32"}
 
 
 def test_the_command_finds_each_kind_of_change(command, write_folders):
