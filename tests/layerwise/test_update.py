@@ -110,6 +110,7 @@ def test_a_float32_model_is_updated_in_float32_however_large_the_job(
         return real(nodes, number_format, *rest)
 
     monkeypatch.setattr(rbf_fitter, "KernelMatrix", noting)
+    monkeypatch.setattr(rbf_fitter, "DIRECT_UP_TO", 100)
     monkeypatch.setattr("layerwise.compute.precision.WORTH_LOWERING", 0)
     update(network, garments)
     assert set(formats) == {"float32"}
