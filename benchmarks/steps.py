@@ -1,6 +1,8 @@
 """All of CIFAR-100, learned ten classes at a time by `update`, and at once by `fit`.
 
 Both sides read the same kept features, so no time is compared. The last models are scored on all test images.
+An update solves afresh, so the two should be equal. `update` was mended after a first run had been scored, in
+which its rounding differed from that of `fit` and put it one test image ahead.
 """
 
 import time
