@@ -85,9 +85,13 @@ def test_kept_features_change_nothing_but_the_work(garments, tiny, precision, mo
     assert difference < (0.02 if precision == "int8" else 0.002)
 
 
-def test_learning_in_steps_on_a_backbone_ends_as_learning_at_once(garments):
+@pytest.fixture
+def model():
     with seeded("steps"):
-        model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3, 2), nn.ReLU())
+        return nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3, 2), nn.ReLU())
+
+
+def test_learning_in_steps_on_a_backbone_ends_as_learning_at_once(garments, model):
     network = fit(only(garments, 2), backbone=model, refit=True)
     for k in (6, 10):
         network = update(network, only(garments, k))
@@ -97,10 +101,8 @@ def test_learning_in_steps_on_a_backbone_ends_as_learning_at_once(garments):
 
 @pytest.mark.parametrize("on_backbone", [False, True])
 def test_a_float32_model_is_updated_in_float32_however_large_the_job(
-    garments, tiny, on_backbone, monkeypatch
+    garments, tiny, model, on_backbone, monkeypatch
 ):
-    with seeded("float32"):
-        model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3, 2), nn.ReLU())
     settings = {"backbone": model} if on_backbone else {"plan": tiny, "precision": "float32"}
     network = fit(only(garments, 6), readout="rbf", **settings)
     formats, real = [], rbf_fitter.KernelMatrix
