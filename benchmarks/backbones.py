@@ -5,7 +5,9 @@ All are scored on 2,000 test images. Each seed draws other labelled images, and 
 
 The logistic probe is scikit-learn's, on the model's pooled output, with its penalty chosen from five.
 Fine-tuning gets as long as we take, which is too short for it to converge. It trains the last block or the
-whole network, at one of two learning rates. Validation images choose which, and that time is not charged.
+whole network, at a learning rate of 0.002 or 0.01. That is the head's rate: the last block gets a tenth of
+it, and the whole network a hundredth. Validation images choose the part and the rate, and that time is not
+charged. Where they chose 0.01, a still higher rate might have done better.
 
 A *pass* is the time in which transformers loads the model and passes the labelled images once. Checking and
 recording the backbone takes us a few seconds more, whatever the number of images.
@@ -50,10 +52,10 @@ def measure(backbone: str, each: int, work: Path) -> dict[str, list[Run]]:
         partial(kept_side, work, backbone=backbone, each=each),
         f"{BACKBONES[backbone]}, {each} a class",
     )
-    ours, probed = (
-        [side(kind, seed=seed, kept=str(work)) for seed in range(SEEDS)]
-        for kind in (backbone_fit, logistic_probe)
-    )
+    ours, probed = list[Run](), list[Run]()
+    for seed in range(SEEDS):  # In turns, so that a drift in the machine's speed slows both sides.
+        ours.append(side(backbone_fit, seed=seed, kept=str(work)))
+        probed.append(side(logistic_probe, seed=seed, kept=str(work)))
     budget = mean(run["seconds"] for run in ours)
     tuning = [side(fine_tuning, seed=0, seconds=budget, test=False, **recipe) for recipe in RECIPES]
     tuned = [
@@ -74,9 +76,11 @@ def present(runs: dict[str, list[Run]]) -> str:
     for name in (side.removeprefix("Layerwise: ") for side in runs if side.startswith("Layerwise: ")):
         ours, probed, tuned = (runs[f"{side}: {name}"] for side in ("Layerwise", *PEERS))
         passes = [a["seconds"] / b["pass_seconds"] for a, b in zip(ours, probed, strict=True)]
-        part = "all" if tuned[0]["recipe"]["whole"] else "last block"
-        trained = f"{part}, {mean(run['epochs'] for run in tuned):.1f}"
+        recipe = tuned[0]["recipe"]
+        part = "all" if recipe["whole"] else "last block"
+        trained = f"{part}, {recipe['rate']:g}, {mean(run['epochs'] for run in tuned):.1f}"
         rows.append([name, lead(ours, probed), lead(ours, tuned), spread(passes, ".2f"), trained])
     columns = ["Backbone", *(f"Lead over {peer} [95% interval]" for peer in PEERS), "Our time in passes"]
+    columns.append("Fine-tuned part, rate, epochs")
     tested = [[name, *summary(some)] for name, some in runs.items() if not name.startswith("tuning")]
-    return f"{table(['Side', *SUMMARY], tested)}\n{table([*columns, 'Fine-tuned part, epochs'], rows)}"
+    return f"{table(['Side', *SUMMARY], tested)}\n{table(columns, rows)}"
