@@ -7,7 +7,7 @@ The logistic probe is scikit-learn's, on the model's pooled output, with its pen
 Fine-tuning gets as long as we take, which is too short for it to converge. It trains the last block or the
 whole network, at a learning rate of 0.002 or 0.01. That is the head's rate: the last block gets a tenth of
 it, and the whole network a hundredth. Validation images choose the part and the rate, and that time is not
-charged. Where they chose 0.01, a still higher rate might have done better.
+charged. Only these two rates were tried, and another might have done better.
 
 A *pass* is the time in which transformers loads the model and passes the labelled images once. Checking and
 recording the backbone takes us a few seconds more, whatever the number of images.

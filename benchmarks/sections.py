@@ -65,6 +65,7 @@ PRESETS = Section("Presets", presets)
 RACE = Section("The race", race)
 LONG_RUNS = Section("Long runs", long_runs)
 FEW = Section("Few images", few)
+BACKBONES = Section("Backbones", backbones)
 GROWN = Section("Blocks grown on a backbone", grown)
 ABLATION = Section("Ablation", ablation)
 SECTIONS = (
@@ -78,7 +79,7 @@ SECTIONS = (
     Section("Published rules", rules),
     Section("ELM", elm),
     Section("Probing", probing),
-    Section("Backbones", backbones),
+    BACKBONES,
     GROWN,
     Section("Updates and doubtful labels", upkeep),
     Section("Learning in steps", steps),

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import layerwise
-from benchmarks import long_runs, race, sections
+from benchmarks import backbones, long_runs, race, sections
 from benchmarks.presets import DATA
 from layerwise.network.presets import PRESETS
 
@@ -77,6 +77,15 @@ def test_the_readme_repeats_the_long_runs():
     )
     ours, raced = (run["epochs"] / run["seconds"] for (run,) in sides)
     assert f"{ours / raced:.1f} times as fast" in page
+
+
+@pytest.mark.parametrize("model", backbones.BACKBONES.values())
+def test_the_readme_repeats_the_backbones(model):
+    runs = sections.BACKBONES.runs(PUBLISHED)
+    sides = [runs[f"{side}: {model}, 100 a class"] for side in ("Layerwise", *backbones.PEERS)]
+    cells = [f"`hf:{model}`", *(f"{accuracy(some):.1f}%" for some in sides)]
+    assert " | ".join(cells) in (ROOT / "README.md").read_text("utf-8")
+    assert statistics.mean(run["epochs"] for run in sides[-1]) < 1
 
 
 @pytest.mark.parametrize("data", race.DATA)
