@@ -1,6 +1,7 @@
 """Each outside rule in its published setting, with its own head, beside the published accuracy.
 
 Each run is one seed, in float32, and is scored once, after its last epoch.
+Validation images chose `dfa`'s default learning rate from four, in runs of 20 epochs.
 [The manual](../../docs/rules.md#the-rules) says where a setting departs from the authors' own.
 """
 
