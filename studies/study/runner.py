@@ -98,7 +98,9 @@ def _all_outcomes(
         outcomes = {trial.key: stored for trial in trials if (stored := _stored(trial, folder))}
         for outcome in outcomes.values():
             workplace.group.trial(outcome, settings)
-        waiting = study.team.broadcast([trial for trial in trials if trial.key not in outcomes])
+        # Seed by seed, so that a drift in the machine's speed falls on all arms alike.
+        in_turn = sorted(trials, key=lambda trial: trial.seed)
+        waiting = study.team.broadcast([trial for trial in in_turn if trial.key not in outcomes])
         for trial, outcome in _shared_out(study, waiting, len(finished) + len(outcomes), progress):
             if outcome.status != "failed":  # So that the same command tries a failed one again.
                 write_atomically(folder.work / f"{trial.key}.json", outcome.model_dump_json())

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -132,7 +133,7 @@ def test_a_plugin_joins_and_the_study_resumes(command, npz, monkeypatch, forget_
     train, calls = Trained.of, []
 
     def by_effort(plan, *arguments, **named):
-        calls.append(plan)
+        calls.append((named.get("seed"), plan.rule))
         return replace(
             train(plan, *arguments, **named), seconds=effort(plan) * (1 if schedule_of(plan) else 20)
         )
@@ -147,6 +148,10 @@ def test_a_plugin_joins_and_the_study_resumes(command, npz, monkeypatch, forget_
     assert ((trials.training_seconds / trials["options.budget"] - 1).abs() <= 0.25).all()
     assert (trials["common.test_accuracy"] > 0.8).all() and (trials.flops > 0).all()
     assert "test_accuracy" not in json.dumps([t.record for t in results.trials if t.options["tuning"]])
+    # The last round takes every rule at one seed before any at the next, so a slow spell favours none.
+    assert {rule for seed, rule in takewhile(lambda call: call[0] == 1, calls[::-1])} == set(
+        trials["options.rule"]
+    )
     calls.clear()
     command(*words, "--config", "small.toml", "--out", "report")
     assert not calls and studies.load("report").findings == results.findings
