@@ -15,7 +15,7 @@ from studies.catalog.loss_spikes.settings import SpikeSettings
 from studies.catalog.loss_spikes.spikes import find_spikes
 from studies.catalog.obv_midtargets.further_arms import with_wrong_labels
 from studies.catalog.obv_midtargets.superclasses import CIFAR_100, group_numbers, regrouped_at_random
-from studies.catalog.sensitivity.importance import remainder
+from studies.catalog.sensitivity.importance import misses, remainder
 from studies.catalog.sensitivity.remedies import remedies_section
 from studies.report.charts import depth_table
 from studies.report.folding import lines
@@ -221,6 +221,15 @@ def test_repeats_split_the_remainder_into_planted_interaction_and_noise():
     for estimates, planted in zip(zip(*found, strict=True), (400 / 9, 100 / 9), strict=True):
         assert np.mean([each.value for each in estimates]) == pytest.approx(planted, rel=0.1)
         assert sum(each.low < planted < each.high for each in estimates) >= 34
+
+
+def test_the_run_that_main_effects_miss_most_is_the_planted_freak():
+    a, b = np.tile([-1, 1], 20), np.repeat([-1, 1], 20)
+    response = 3.0 * a + b
+    response[7] -= 40
+    missed = misses({"a": a, "b": b}, response)
+    # Each of the 40 runs draws the fit of three terms toward itself by 3/40.
+    assert np.abs(missed).argmax() == 7 and missed[7] == pytest.approx(-37)
 
 
 def test_the_advice_is_called_wrong_where_the_other_remedy_gains_more():

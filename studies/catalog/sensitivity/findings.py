@@ -7,15 +7,17 @@ import numpy as np
 from studies.analysis.intervals import halves, over_seeds
 from studies.analysis.outcomes import MissingArm, Outcomes, series, where_possible
 from studies.analysis.verdicts import finding
-from studies.catalog.sensitivity.importance import importance, remainder
+from studies.catalog.sensitivity.importance import importance, misses, remainder
 from studies.catalog.sensitivity.records import SensitivityRecord
 from studies.catalog.sensitivity.remedies import diagnoses_section, remedies_section
 from studies.catalog.sensitivity.settings import (
     DEPTH,
     DUMMY,
     GRID,
+    IMAGES,
     KERNELS,
     MIN_RUNS,
+    PENALTY,
     REPEAT,
     SIZE,
     SensitivitySettings,
@@ -82,7 +84,7 @@ def sensitivity_findings(
                     f"{number(shares.shares[KERNELS], 0)}% of the variance against"
                     f" {number(shares.shares[SIZE], 0)}%"
                 ),
-                unit="% of the variance",
+                unit="percent of the variance",
             )
         ],
         figure=Figure(
@@ -97,6 +99,7 @@ def sensitivity_findings(
                     f"Accuracy ran from {accuracy.min():.1f} to {accuracy.max():.1f}%. The settings' own"
                     f" effects, added up, explain {shares.explained:.0f}% of its variance."
                     f" {_the_rest(outcomes, runs, factors, accuracy)}",
+                    _worst_explained(factors, records, accuracy),
                     _through_features(factors, records, accuracy),
                 ],
                 figures=[
@@ -170,8 +173,8 @@ def _the_rest(
     repeats = np.array([repeat(run, seed) for run in runs for seed in outcomes.by_seed(run)])
     if (count := np.isfinite(repeats).sum()) < FEWEST_REPEATS:
         return (
-            "The rest is interaction between settings, and noise. Repeated runs (`repeated`) would tell them"
-            " apart."
+            "The rest is interaction between settings, and noise. Repeated runs (the setting “repeated”)"
+            " would tell them apart."
         )
     interaction, noise = remainder(factors, accuracy, repeats)
     return (
@@ -183,10 +186,30 @@ def _the_rest(
     )
 
 
+def _worst_explained(
+    factors: dict[str, np.ndarray], records: list[SensitivityRecord], accuracy: np.ndarray
+) -> str:
+    """One freak run can make most of the remainder, and of every interval's width."""
+    missed = misses(factors, accuracy)
+    run = int(np.abs(missed).argmax())
+    share = 100 * missed[run] ** 2 / max(missed @ missed, 1e-12)
+    levels = records[run]["factors"]
+    return (
+        f"The worst-explained run makes {share:.0f}% of that rest. It scored {accuracy[run]:.1f}% where the"
+        f" settings predict {accuracy[run] - missed[run]:.1f}%. Its readout fitted"
+        f" {_features(records[run]):,} features to {levels[IMAGES]:,} images, with a penalty of"
+        f" {levels[PENALTY]:.2g}."
+    )
+
+
+def _features(record: SensitivityRecord) -> int:
+    return sum(cut["features"] for cut in record["cuts"])
+
+
 def _through_features(
     factors: dict[str, np.ndarray], records: list[SensitivityRecord], accuracy: np.ndarray
 ) -> str:
-    counts = {FEATURES: np.log([sum(cut["features"] for cut in record["cuts"]) for record in records])}
+    counts = {FEATURES: np.log([_features(record) for record in records])}
     others = {name: values for name, values in factors.items() if name not in (KERNELS, DEPTH, GRID)}
     explained = importance(others | counts, accuracy).explained
     return (

@@ -76,10 +76,20 @@ def remainder(
     return _estimate(whole[0], left_out[:, 0]), _estimate(whole[1], left_out[:, 1])
 
 
-def _unexplained(bases: list[np.ndarray], response: np.ndarray, rows: np.ndarray) -> float:
+def misses(factors: Mapping[str, np.ndarray], response: np.ndarray) -> np.ndarray:
+    """Each run's response, less what the main effects predict for it."""
+    return _fit(list(map(_basis, factors.values())), response, np.arange(len(response)))[0]
+
+
+def _fit(bases: list[np.ndarray], response: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, int]:
     design = np.column_stack([np.ones(len(response)), *bases])[rows]
     weights, _, rank, _ = np.linalg.lstsq(design, response[rows])
-    variance = np.square(response[rows] - design @ weights).sum() / max(1, len(rows) - rank)
+    return response[rows] - design @ weights, int(rank)
+
+
+def _unexplained(bases: list[np.ndarray], response: np.ndarray, rows: np.ndarray) -> float:
+    residuals, rank = _fit(bases, response, rows)
+    variance = np.square(residuals).sum() / max(1, len(rows) - rank)
     return float(100 * variance / max(response[rows].var(ddof=1), 1e-12))
 
 

@@ -73,8 +73,8 @@ def remedies_section(
             " trained again with twice the kernels, and again with twice the images. An underfit run counts"
             f" as overfit too if its validation error is more than {100 * TOLERATED:.0f} points above its"
             " training error.",
-            f"{_on_the_advice(claims)} The advice to change `grids` or `penalties` first, in the table above,"
-            " was not tested: both remedies keep the run's own grid and penalty.",
+            f"{_on_the_advice(claims)} The advice to change the grid or the penalty first, in the table"
+            " above, was not tested: both remedies keep the run's own grid and penalty.",
         ],
         claims=list(claims.values()),
         tables=[
