@@ -72,9 +72,10 @@ def test_the_readmes_answers_are_those_of_the_reports_that_it_links():
         assert figures(words) and any(figures(words) <= figures(line) for line in lines), words
 
 
-def test_the_folder_is_small_and_names_no_machine():
-    published = files(REPORTS / "published")
-    assert sum(map(len, published.values())) < 25e6
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_each_folder_is_small_and_names_no_machine(name):
+    published = files(REPORTS / "published" / name)
+    assert sum(map(len, published.values())) < 10e6
     for path, content in published.items():
         assert ".layerwise" not in path.parts
         assert not re.search(rb"[\s\"'=](/(home|root|tmp|Users|work)/|[A-Z]:\\)", content), path
