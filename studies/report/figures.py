@@ -107,7 +107,8 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
         (line,) = axes.plot(each.x, _floats(each.y), **options)
         handles.append((line, each.name))
         for index, note in each.notes.items():
-            _note(axes, note, each.x[index], each.y[index] or 0)
+            x, y = each.x[index], each.y[index] or 0
+            _note(axes, note, x, y, below=_nearest_is_above(panel, x, y))
         if each.low and each.high and (each.style == "points" or len(each.x) == 1):
             axes.vlines(each.x, _floats(each.low), _floats(each.high), color=colour, linewidth=1)
         elif each.low and each.high:
@@ -137,9 +138,16 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
         )
 
 
-def _note(axes: Axes, text: str, x: float, y: float) -> None:
-    offset = (0, _scaled(7))
-    axes.annotate(text, (x, y), offset, textcoords="offset points", ha="center", va="bottom", weight="bold")
+def _nearest_is_above(panel: Lines, x: float, y: float) -> bool:
+    """A note on that side would seem to belong to the other series' point."""
+    points = (point for each in panel.series for point in zip(each.x, each.y, strict=True))
+    gaps = [height - y for place, height in points if place == x and height is not None and height != y]
+    return min(gaps, key=abs, default=0) > 0
+
+
+def _note(axes: Axes, text: str, x: float, y: float, below: bool = False) -> None:
+    offset, edge = ((0, -_scaled(8)), "top") if below else ((0, _scaled(7)), "bottom")
+    axes.annotate(text, (x, y), offset, textcoords="offset points", ha="center", va=edge, weight="bold")
 
 
 def _name_rows(axes: Axes, panel: Intervals | Dots) -> None:
