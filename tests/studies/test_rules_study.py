@@ -85,6 +85,24 @@ def test_a_better_candidate_that_overruns_does_not_win():
     assert search.best.views == 1
 
 
+def test_a_readout_too_slow_at_any_width_gives_up_nodes_and_gets_them_back_with_more_time():
+    images = 40_000
+
+    def search(seconds, start, grows):
+        train = timed(lambda plan: 25 * (plan.nodes or images) / images + 60 * effort(plan))
+
+        def accuracy(run):
+            return (run.plan.readout == "rbf") * min(run.plan.widening, 0.4) + 0.1 * (run.plan.nodes is None)
+
+        found = Search(Budget(seconds, 0.1, train), accuracy, start, images)
+        assert len(found.run(5, grows)) == 5
+        return found.best
+
+    short = search(20, Plan(widening=0.5, views=1), grows=False)
+    assert short.nodes == 4000 and short.widening == pytest.approx(0.44, abs=0.04)
+    assert search(60, short, grows=True).nodes is None
+
+
 def planted(scores, seconds=None, hardware=None):
     """Findings from each rule's accuracy with its own head and with the common readout, at one budget."""
 

@@ -150,4 +150,5 @@ def _in_words(plan: Plan) -> str:
     if schedule := schedule_of(plan):
         altered = ", shifts and flips" * bool(schedule.shift)
         return f"epochs {schedule.epochs:g}, rate {schedule.learning_rate:g}{altered}"
-    return f"{plan.readout} readout, views {plan.chosen.views}, whitening {plan.whitening:.2g}"
+    nodes = f" of {plan.nodes:,} nodes" if plan.nodes else ""
+    return f"{plan.readout} readout{nodes}, views {plan.chosen.views}, whitening {plan.whitening:.2g}"

@@ -9,12 +9,14 @@ from layerwise.base.errors import Diverged
 from layerwise.network.plan import Plan
 from layerwise.network.views import MAX_VIEWS
 from layerwise.rules.shared.rule import rescheduled, schedule_of
+from layerwise.solving.rbf_fitter import DIRECT_UP_TO
 from studies.catalog.rules.budget import WIDTH_POWER, Budget, effort, with_effort, with_widening
 from studies.catalog.rules.records import Tried
 from studies.catalog.rules.training import Trained
 
 WIDTH_STEP, RATE_STEP, WHITENING_STEP = 1.7, 3.0, 3.0
 SHIFT = 2
+IMAGES_A_NODE = 10
 
 Change = Callable[[Plan], Plan]
 Knob = dict[str, Change]
@@ -55,20 +57,35 @@ def _more_views(factor: float) -> Change:
     return change
 
 
+def _other_readout(plan: Plan) -> Plan:
+    return plan.but(readout="linear" if plan.readout == "rbf" else "rbf", nodes=None)
+
+
+def _nodes_knob(start: Plan, images: int, grows: bool) -> Knob:
+    """Narrower blocks do not shorten the solve for many nodes, which alone can use up a small budget."""
+    if images <= DIRECT_UP_TO:
+        return {}
+    if grows:
+        return {"a node on every image": lambda plan: plan.but(readout="rbf", nodes=None)}
+    # From the starting width again, since the first candidate may have been squeezed to nothing.
+    return {"fewer nodes": lambda _: start.but(readout="rbf", nodes=images // IMAGES_A_NODE)}
+
+
 NARROWER, WIDER = ("narrower", _wider(1 / WIDTH_STEP)), ("wider", _wider(WIDTH_STEP))
 LOWER_RATE = "lower rate", _faster(1 / RATE_STEP)
 
 
-def _knobs(plan: Plan, grows: bool) -> list[Knob]:
-    if schedule_of(plan):
+def _knobs(start: Plan, images: int, grows: bool) -> list[Knob]:
+    if schedule_of(start):
         return [
             dict([WIDER, NARROWER] if grows else [NARROWER, WIDER]),
             dict([("higher rate", _faster(RATE_STEP)), LOWER_RATE]),
             {"shifts and flips on or off": _other_augmentation},
         ]
     return [
+        _nodes_knob(start, images, grows),
         {"more views": _more_views(2), "fewer views": _more_views(0.5)},
-        {"the other readout": lambda plan: plan.but(readout="linear" if plan.readout == "rbf" else "rbf")},
+        {"the other readout": _other_readout},
         {
             "more damping": lambda plan: plan.but(whitening=plan.whitening * WHITENING_STEP),
             "less damping": lambda plan: plan.but(whitening=plan.whitening / WHITENING_STEP),
@@ -83,6 +100,7 @@ class Search:
     budget: Budget[Trained]
     validate: Callable[[Trained], float]
     best: Plan
+    images: int = 0
 
     def __post_init__(self) -> None:
         self._merit = -math.inf
@@ -96,6 +114,7 @@ class Search:
         return tried
 
     def _candidates(self, tries: int, grows: bool) -> Iterator[Tried]:
+        knobs = _knobs(self.best, self.images, grows)
         yield self._try("start", self.best)
         while schedule_of(self.best) and self._merit < 0:  # It diverged, or one step is over the budget.
             name, change = LOWER_RATE if self._merit == -math.inf else NARROWER
@@ -103,7 +122,6 @@ class Search:
             if self._merit == -math.inf:  # With no winner yet, the next rate falls from this one.
                 self.best = plan
             yield self._try(name, plan)
-        knobs = _knobs(self.best, grows)
         for knob in islice(cycle(knobs), tries * len(knobs)):
             before = self.best
             for name, change in knob.items():

@@ -73,7 +73,7 @@ class Rules(Study[RulesSettings, RaceRecord | TuningRecord]):
         budget = Budget(trial.options["budget"], settings.tolerance, train)
         self._warm_up(plan, data)
         if trial.options["tuning"]:
-            search = Search(budget, lambda trained: trained.validation_accuracy(data), plan)
+            search = Search(budget, lambda trained: trained.validation_accuracy(data), plan, len(data.train))
             tried = search.run(settings.tries, grows=budget.seconds > settings.budgets[0])
             return {"tried": tried, "plan": stored_plan(search.best), "hardware": hardware()}
         trained = budget.fill(plan, 1 + settings.reruns)
