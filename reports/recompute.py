@@ -47,7 +47,8 @@ class Run:
         """Which test images were right. `place` is the start of a column's name, such as "block2."."""
         record = self.records[arm][seed]
         parts = {f"{cut['name']}.": cut for cut in record.get("cuts", ())}
-        parts |= {f"kept.{name}.": kept for name, kept in record.get("kept", {}).items()}
+        for group in ("kept", "linear"):
+            parts |= {f"{group}.{name}.": each for name, each in record.get(group, {}).items()}
         right = bits((parts[place] if place else record)["correct"])
         if abs(right.mean() - float(self.rows[arm][seed][f"{place}test_accuracy"])) > 1e-6:
             raise ValueError(f"trials.csv and the stored answers differ for {arm}, seed {seed}")
@@ -96,7 +97,11 @@ def truncation(run):
     if classifiers := record.get("classifier_flops"):
         totals = [cut["flops"] + more for cut, more in zip(record["cuts"], classifiers, strict=True)]
         in_all.append(100 - 100 * totals[names.index(middle)] / totals[-1])
-    return [*run.versus((rule, ""), (rule, cut)), saved], in_all
+    checks = [((other, ""), (other, cut)) for other in run.settings["rules"][1:] if other in run.rows]
+    if "whole" in record.get("linear", {}):
+        checks.append(((rule, "linear.whole."), (rule, "linear.cut.")))
+    levels = [level for check in checks for level in run.versus(*check)[:2]]
+    return run.versus((rule, ""), (rule, cut)), [saved, *in_all, *levels]
 
 
 def obv_midtargets(run):

@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from PIL import Image
 
 from studies.report.palette import looks
-from studies.runs.findings import Dots, Heatmap, Intervals, Lines, Panel, Picture, number
+from studies.runs.findings import Dots, Heatmap, Intervals, Lines, Panel, Picture, Series, number
 
 WIDTH, COLUMN_WIDTH = 4.9, 3.3
 UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
@@ -107,8 +107,7 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
         (line,) = axes.plot(each.x, _floats(each.y), **options)
         handles.append((line, each.name))
         for index, note in each.notes.items():
-            x, y = each.x[index], each.y[index] or 0
-            _note(axes, note, x, y, below=_nearest_is_above(panel, x, y))
+            _note(axes, note, each.x[index], each.y[index] or 0, below=_crowded_above(panel, each, index))
         if each.low and each.high and (each.style == "points" or len(each.x) == 1):
             axes.vlines(each.x, _floats(each.low), _floats(each.high), color=colour, linewidth=1)
         elif each.low and each.high:
@@ -138,11 +137,15 @@ def _lines(figure: Figure, axes: Axes, panel: Lines) -> None:
         )
 
 
-def _nearest_is_above(panel: Lines, x: float, y: float) -> bool:
-    """A note on that side would seem to belong to the other series' point."""
+def _crowded_above(panel: Lines, line: Series, index: int) -> bool:
+    """A note there would seem to belong to another series' point, or to a neighbour on its own line."""
+    x, y = line.x[index], line.y[index] or 0
     points = (point for each in panel.series for point in zip(each.x, each.y, strict=True))
     gaps = [height - y for place, height in points if place == x and height is not None and height != y]
-    return min(gaps, key=abs, default=0) > 0
+    if gaps:
+        return min(gaps, key=abs) > 0
+    neighbours = [line.y[at] for at in (index - 1, index + 1) if 0 <= at < len(line.y)]
+    return min((height for height in neighbours if height is not None), default=y) > y
 
 
 def _note(axes: Axes, text: str, x: float, y: float, below: bool = False) -> None:

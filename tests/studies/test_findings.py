@@ -109,6 +109,34 @@ def test_a_cut_is_judged_against_the_whole_network_and_not_its_last_block(garmen
     assert "saves 50%" in found.answer
 
 
+@pytest.mark.parametrize(
+    "ours, linear, local, backprop, ending",
+    [
+        (0.8, 0.8, 0.8, 0.8, "saves 50% of their arithmetic."),
+        (0.7, 0.7, 0.8, 0.6, "saves 50% of their arithmetic."),
+        (0.8, 0.7, 0.8, 0.8, "But it does cost accuracy with a linear classifier (80.0% becomes 70.0%)."),
+        (0.8, 0.7, 0.75, 0.6, "70.0%), and when the blocks are trained by backprop (80.0% becomes 60.0%)."),
+        (0.7, 0.7, 0.9, 0.6, "raises accuracy when the blocks are trained by local (80.0% becomes 90.0%)."),
+    ],
+)
+def test_a_check_that_goes_against_the_cuts_cost_is_in_the_answer(
+    garments, ours, linear, local, backprop, ending
+):
+    def record(cut):
+        made = network(0.8, 0.6, 0.7)
+        return made | {
+            "budgeted": [{**each, "control_accuracy": 0.1} for each in made["cuts"][:1] + made["cuts"]],
+            "kept": {"block1": scored(cut)},
+            "linear": {"whole": scored(0.8), "thinned": scored(0.8), "cut": scored(linear)},
+        }
+
+    records = {"obv": record(ours), "local": record(local), "backprop": record(backprop)}
+    kind = find_study("truncation")
+    found = kind(kind.full.but(train_size=100, validation_size=50), garments).findings(planted(records))
+    assert found.answer.endswith(ending)
+    assert f"{found.answer} {found.terms}".count("saves 50%") == 1
+
+
 def test_the_population_varies_each_blocks_width_by_itself_and_includes_backprop(garments):
     members = [trial for trial in study("truncation", garments).trials() if "% of images" in trial.arm]
     widths = np.log([trial.plans[0].widths for trial in members])

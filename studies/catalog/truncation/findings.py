@@ -12,6 +12,7 @@ from studies.catalog.truncation.sections import (
     blocks_alone_section,
     budget_section,
     classifier_section,
+    linear_costs,
     where_to_cut_section,
 )
 from studies.catalog.truncation.settings import TruncationSettings
@@ -43,14 +44,13 @@ def truncation_findings(
         cut = Side("the cut one", arm, partial(right_when_cut, middle))
         return compare(by_rule, Side("the whole network", arm), cut, settings.margin, family, f"under {arm}")
 
-    primary = cost(rule, 1)
+    primary, elsewhere = cost(rule, 1), {other: cost(other, len(others)) for other in others}
+    but = _exceptions(primary, linear_costs(by_rule, settings).get("whole"), elsewhere)
+    saving = f"keeps {middle + 1} of its {depth} convolutional blocks, and {_savings(by_rule, rule, middle)}."
     return Findings(
-        answer=(
-            f"{_answer(primary, depth)} It keeps {middle + 1} of its {depth} convolutional blocks, and"
-            f" {_savings(by_rule, rule, middle)}."
-        ),
-        terms=_terms(settings),
-        claims=[primary.claim, *(cost(other, len(others)).claim for other in others)],
+        answer=f"{_answer(primary, depth)} {but or f'It {saving}'}",
+        terms=f"The cut network {saving} {_terms(settings)}" if but else _terms(settings),
+        claims=[each.claim for each in (primary, *elsewhere.values())],
         figure=_headline(by_rule, rule, middle),
         sections=where_possible(
             lambda: where_to_cut_section(by_rule, settings),
@@ -75,12 +75,29 @@ def truncation_findings(
 
 def _answer(cost: Comparison, depth: int) -> str:
     cutting = f"Cutting this network {'in the middle' if depth % 2 else 'in half'}"
-    change, lost = f"{cost.first.brief()} becomes {cost.second.brief()}", cost.difference
+    change, lost = _change(cost), cost.difference
     if lost.side > 0:
         interval = lost.interval(signed=False)
         return f"{cutting} costs {number(lost.value)} points of accuracy ({interval}): {change}."
     verdict = "raises its accuracy" if lost.side else "has no clear cost"
     return f"{cutting} {verdict}: {change} (a cost of {lost.points()})."
+
+
+def _change(cost: Comparison) -> str:
+    return f"{cost.first.brief()} becomes {cost.second.brief()}"
+
+
+def _exceptions(primary: Comparison, linear: Comparison | None, by_rule: dict[str, Comparison]) -> str:
+    """The sentence, if any, that keeps the answer from passing for a rule that its own checks break."""
+    against = -1 if primary.difference.side > 0 else 1
+    cases = []
+    if linear and linear.difference.side == against:
+        cases.append(f"with a linear classifier ({_change(linear)})")
+    if rules := [rule for rule, cost in by_rule.items() if cost.difference.side == against]:
+        rule = max(rules, key=lambda rule: abs(by_rule[rule].difference.value))
+        cases.append(f"when the blocks are trained by {rule} ({_change(by_rule[rule])})")
+    effect = "does cost" if against > 0 else "raises"
+    return f"But it {effect} accuracy {', and '.join(cases)}." if cases else ""
 
 
 def _terms(settings: TruncationSettings) -> str:
@@ -93,8 +110,8 @@ def _terms(settings: TruncationSettings) -> str:
     )
     ways = [WAYS[rule] for rule in settings.all_rules if rule in WAYS]
     return (
-        f"The whole network ends in a {kind} classifier that reads all its blocks at once. {cut} The"
-        f" answer above is for blocks that were trained by the {settings.all_rules[0]} rule."
+        f"The whole network ends in a {kind} classifier that reads all its blocks at once. {cut} Unless"
+        f" another rule is named, the blocks were trained by the {settings.all_rules[0]} rule."
         + (f" Of the rules here, {'; '.join(ways)}." if ways else "")
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import probes
 from layerwise.rules.backprop import BACKPROP
-from studies.analysis.comparisons import Side, compare
+from studies.analysis.comparisons import Comparison, Side, compare
 from studies.analysis.outcomes import MissingArm, Outcomes, series
 from studies.catalog.truncation.records import (
     RuleRecord,
@@ -126,16 +126,26 @@ def blocks_alone_section(outcomes: Outcomes[TruncationRecord], settings: Truncat
     )
 
 
-def classifier_section(outcomes: Outcomes[RuleRecord], settings: TruncationSettings) -> Section:
+def linear_costs(outcomes: Outcomes[RuleRecord], settings: TruncationSettings) -> dict[str, Comparison]:
+    """What the cut costs with linear classifiers, against the "whole" network and the "thinned" one."""
     rule = settings.all_rules[0]
-    if "linear" not in (first := outcomes[rule][0]):
-        raise MissingArm("a linear classifier of the cut network")
-    sizes = [cut["features"] for cut in first["cuts"]]
-    kept = sum(sizes[: middle_of(len(sizes)) + 1])
+    if "linear" not in outcomes[rule][0]:
+        return {}
     checks = {"whole": "with linear classifiers"} if settings.network.readout != "linear" else {}
     checks["thinned"] = "with linear classifiers on equal numbers of features"
     cut = Side("the cut one", rule, partial(_right_when_linear, "cut"))
     judge = partial(compare, outcomes, margin=settings.margin, family=len(checks))
+    return {
+        key: judge(Side("the whole network", rule, partial(_right_when_linear, key)), cut, when=when)
+        for key, when in checks.items()
+    }
+
+
+def classifier_section(outcomes: Outcomes[RuleRecord], settings: TruncationSettings) -> Section:
+    if not (checks := linear_costs(outcomes, settings)):
+        raise MissingArm("a linear classifier of the cut network")
+    sizes = [cut["features"] for cut in outcomes[settings.all_rules[0]][0]["cuts"]]
+    kept = sum(sizes[: middle_of(len(sizes)) + 1])
     return Section(
         title="Is it the blocks, or the classifier?",
         text=[
@@ -148,10 +158,7 @@ def classifier_section(outcomes: Outcomes[RuleRecord], settings: TruncationSetti
             )
             * ("whole" in checks)
         ],
-        claims=[
-            judge(Side("the whole network", rule, partial(_right_when_linear, key)), cut, when=when).claim
-            for key, when in checks.items()
-        ],
+        claims=[check.claim for check in checks.values()],
     )
 
 
