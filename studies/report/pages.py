@@ -18,6 +18,7 @@ VERDICTS = (
     "The study fixes each comparison and its margin, whatever the results. The margin is the smallest"
     " difference that counts as mattering. A difference is clear when its interval leaves out zero. Where"
     " several comparisons share one 5% risk of a false alarm, their intervals are wider than 95%."
+    " Differences are taken before rounding."
 )
 
 

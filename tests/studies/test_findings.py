@@ -103,7 +103,7 @@ def test_a_cut_is_judged_against_the_whole_network_and_not_its_last_block(garmen
         planted({"obv": record})
     )
     assert (
-        found.answer.startswith("Cutting this network in half costs")
+        found.answer.startswith("In a network trained with no gradients, a cut in the middle costs")
         and f"80.0% becomes {cut}" in found.answer
     )
     assert "saves 50%" in found.answer

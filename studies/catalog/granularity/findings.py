@@ -40,8 +40,8 @@ def granularity_findings(
         answer += f" But the costs could not be matched: the first takes {dearer:.1f} times the arithmetic."
     elif controls and controls[0][0].difference.side < 0 <= primary.difference.side:
         answer += (
-            f" One depth widened to as many features as all {len(settings.depths)} blocks of the deepest"
-            f" network does beat those combined, but takes {controls[0][1]:.1f} times the arithmetic."
+            " With equal numbers of features instead, one wide block beats all"
+            f" {len(settings.depths)} depths combined, but takes {controls[0][1]:.1f} times the arithmetic."
         )
     return Findings(
         answer=answer,
@@ -49,9 +49,9 @@ def granularity_findings(
             f"The networks have 1 to {len(settings.depths)} convolutional blocks, learned one at a time by"
             f" the {settings.network.rule} rule. Shallower ones are wider, so that all take about the same"
             " arithmetic. A linear classifier reads either the last block alone, which is a single depth, or"
-            " all blocks side by side, which combines fine detail with coarse structure. On each side,"
-            " validation images chose the number of blocks"
-            + (", and whether they are equally wide or widest last." if settings.widening_depths else ".")
+            " all blocks side by side, which combines fine detail with coarse structure. For each of the two,"
+            " the number of blocks was chosen on validation images"
+            + (", and so was whether later blocks are wider." if settings.widening_depths else ".")
         ),
         claims=[primary.claim],
         figure=_headline(outcomes, matched, fused, single),
@@ -95,7 +95,7 @@ def _headline(outcomes: Networks, matched: list[str], fused: str, single: str) -
     ticks = {float(depth): str(depth) for depth in depths}
     return Figure(
         name="equal-arithmetic",
-        caption=f"The labelled points are those that validation images chose. {BANDS}",
+        caption=f"The labelled points were the best on validation images. {BANDS}",
         panels=[Lines(x_label="Blocks, at equal arithmetic", y_label=ACCURACY, series=lines, x_ticks=ticks)],
     )
 

@@ -47,16 +47,18 @@ def lenet_findings(outcomes: Outcomes[LeNetRecord], settings: LeNetSettings, k: 
     fitted = {arm: outcomes.mean(arm, lambda record: record["training_accuracy"]) for arm in (LENET, DENSE)}
     return Findings(
         answer=(
-            f"Convolution {opening[warped.difference.side]} accurate on shifted, scaled and distorted images:"
-            f" LeNet-5 scores {warped.first.brief()} on them, and a fully connected network of its size"
-            f" {warped.second.brief()} ({warped.difference.points()}). On clean images they score"
+            f"Convolution with subsampling {opening[warped.difference.side]} accurate on shifted, scaled and"
+            f" distorted images: LeNet-5 scores {warped.first.brief()} on them, and a fully connected network"
+            f" of its size {warped.second.brief()} ({warped.difference.points()}). On clean images they score"
             f" {clean.first.brief()} and {clean.second.brief()}"
             + (f", and under the strongest {listed(against)} the order reverses." if against else ".")
         ),
         terms=(
-            "LeNet-5 ends in 84 units, and picks the class whose fixed centre is nearest to them. The MSE"
-            " loss pulls them to the right centre; the MAP loss also pushes them from the others. No network"
-            f" here saw warped images in training, which lasted {settings.descent.epochs} epochs."
+            f"No network here saw warped images in training, which lasted {settings.descent.epochs} epochs."
+            " The other three choices are compared further down. LeNet-5 ends in 84 units, and picks the"
+            " class whose fixed centre is nearest to them. The MSE loss pulls them to the right centre; the"
+            " MAP (maximum a posteriori) loss also pushes them from the others. C3, the second convolution,"
+            " is sparse: most of its filters read only some of the maps before it."
         ),
         claims=[warped.claim],
         figure=Figure(name="convolution", caption=LINES, panels=[accuracy_dots(rows, [LENET, DENSE] * 2)]),

@@ -187,7 +187,8 @@ def _answer(
     cause = settings.causes[best]
     answer = (
         f"{cause} cause{'s' * (best != FRESH)} {'most' if relief.after < relief.before / 2 else 'some'} of"
-        f" these spikes: {REMEDIES[best]} takes them {relief} in 100 evaluations"
+        f" the spikes in a CNN set up to invite them: {REMEDIES[best]} takes the spikes {relief} in 100"
+        " evaluations"
         f" ({number(relief.removed.value)} fewer, {relief.removed.interval(signed=False)}), and the final"
         f" accuracy from {before:.1f}% to {after:.1f}%."
     )

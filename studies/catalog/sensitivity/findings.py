@@ -65,11 +65,11 @@ def sensitivity_findings(
             f" {number(shares.shares[second], 0)}%."
         ),
         terms=(
-            f"{len(records)} CNNs were trained block by block, with all settings varied at once, in one"
-            " Latin hypercube a seed. Kernels are a block's convolution filters. The"
-            " pooling grid is how many cells a side the final linear classifier sees of each map, and"
-            " the penalty is its ridge regularisation. The dummy changes nothing, so it shows what no"
-            " effect looks like."
+            f"{len(records)} CNNs were trained block by block, with all settings varied at once (a Latin"
+            " hypercube for each seed). Kernels are a block's convolution filters. The code is the set of"
+            " class targets that blocks are trained toward. Each map is averaged on the pooling grid before"
+            " a linear classifier reads it, and the penalty is that classifier's ridge regularisation. The"
+            " dummy changes nothing, so it shows what no effect looks like."
         ),
         claims=[
             finding(
@@ -89,7 +89,10 @@ def sensitivity_findings(
         ],
         figure=Figure(
             name="ranking",
-            caption="What each setting explains by itself, with 95% jackknife intervals over the runs.",
+            caption=(
+                "What each setting explains by itself, with 95% jackknife intervals over the runs. The"
+                f" first leads the second by {number(ahead.value, 0)} points ({ahead.interval(0)})."
+            ),
             panels=[chart],
         ),
         sections=[

@@ -24,7 +24,7 @@ from studies.study.tuning import tuning_section
 
 NOTICEABLE_SHARE = 0.02
 WAYS = {
-    "obv": "obv learns one block at a time from the labels, with no gradients",
+    "obv": "obv solves one block at a time toward a ±1 code for each class, with no gradients",
     "local": "local uses gradients within one block at a time",
     "backprop": "backprop trains all blocks together",
 }
@@ -46,9 +46,9 @@ def truncation_findings(
 
     primary, elsewhere = cost(rule, 1), {other: cost(other, len(others)) for other in others}
     but = _exceptions(primary, linear_costs(by_rule, settings).get("whole"), elsewhere)
-    saving = f"keeps {middle + 1} of its {depth} convolutional blocks, and {_savings(by_rule, rule, middle)}."
+    saving = f"keeps {middle + 1} of the {depth} convolutional blocks, and {_savings(by_rule, rule, middle)}."
     return Findings(
-        answer=f"{_answer(primary, depth)} {but or f'It {saving}'}",
+        answer=f"{_answer(primary, rule)} {but or f'It {saving}'}",
         terms=f"The cut network {saving} {_terms(settings)}" if but else _terms(settings),
         claims=[each.claim for each in (primary, *elsewhere.values())],
         figure=_headline(by_rule, rule, middle),
@@ -73,14 +73,15 @@ def truncation_findings(
     )
 
 
-def _answer(cost: Comparison, depth: int) -> str:
-    cutting = f"Cutting this network {'in the middle' if depth % 2 else 'in half'}"
+def _answer(cost: Comparison, rule: str) -> str:
+    trained = "with no gradients" if rule == "obv" else f"by {rule}"
+    cutting = f"In a network trained {trained}, a cut in the middle"
     change, lost = _change(cost), cost.difference
     if lost.side > 0:
         interval = lost.interval(signed=False)
         return f"{cutting} costs {number(lost.value)} points of accuracy ({interval}): {change}."
-    verdict = "raises its accuracy" if lost.side else "has no clear cost"
-    return f"{cutting} {verdict}: {change} (a cost of {lost.points()})."
+    verdict = "raises accuracy" if lost.side else "has no clear cost"
+    return f"{cutting} {verdict}: {change} (whole minus cut: {lost.points()})."
 
 
 def _change(cost: Comparison) -> str:
@@ -134,5 +135,9 @@ def _headline(outcomes: Outcomes[RuleRecord], rule: str, middle: int) -> Figure:
     return Figure(
         name="accuracy-by-cut",
         caption=f"Each point is the network cut after one of its {len(flops)} blocks. {BANDS}",
-        panels=[Lines(x_label="Arithmetic of the blocks that is kept (%)", y_label=ACCURACY, series=[line])],
+        panels=[
+            Lines(
+                x_label="Share of the blocks' arithmetic kept (% of FLOPs)", y_label=ACCURACY, series=[line]
+            )
+        ],
     )
