@@ -97,11 +97,13 @@ def truncation(run):
     if classifiers := record.get("classifier_flops"):
         totals = [cut["flops"] + more for cut, more in zip(record["cuts"], classifiers, strict=True)]
         in_all.append(100 - 100 * totals[names.index(middle)] / totals[-1])
+    primary = run.versus((rule, ""), (rule, cut))
+    if " But it " not in run.answer:  # Only an exception takes the saving's place.
+        return [*primary, saved], in_all
     checks = [((other, ""), (other, cut)) for other in run.settings["rules"][1:] if other in run.rows]
     if "whole" in record.get("linear", {}):
         checks.append(((rule, "linear.whole."), (rule, "linear.cut.")))
-    levels = [level for check in checks for level in run.versus(*check)[:2]]
-    return run.versus((rule, ""), (rule, cut)), [saved, *in_all, *levels]
+    return primary, [level for check in checks for level in run.versus(*check)[:2]]
 
 
 def obv_midtargets(run):
