@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 
 # Each may be set to round to TF32 or bfloat16, which would ruin a Gram matrix.
 OPERATIONS = ("cuda.matmul", "cudnn.conv", "mkldnn.matmul", "mkldnn.conv")
+# The user's autocasts that `unrounded` has switched off, as (device type, number format).
+_SUSPENDED: ContextVar[tuple[tuple[str, torch.dtype], ...]] = ContextVar("suspended", default=())
 
 
 @contextmanager
@@ -32,4 +35,17 @@ def unrounded() -> Iterator[None]:
             torch.set_float32_matmul_precision("highest")
         hold(torch.backends.cudnn, "deterministic", True)
         hold(torch.backends.cudnn, "benchmark", False)
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            suspended = (*_SUSPENDED.get(), (kind, torch.get_autocast_dtype(kind)))
+            undo.callback(_SUSPENDED.reset, _SUSPENDED.set(suspended))
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        yield
+
+
+@contextmanager
+def users_autocast() -> Iterator[None]:
+    """Within `unrounded`, for a model that cannot run without it."""
+    with ExitStack() as undo:
+        for kind, dtype in _SUSPENDED.get():
+            undo.enter_context(torch.autocast(kind, dtype))
         yield

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from layerwise.base.seeds import generator, seeded
 from layerwise.base.settings import Settings
+from layerwise.compute.rounding import unrounded
 from layerwise.data.loading import as_dataset
 from layerwise.data.sizing import conform
 from layerwise.lenet.model import Centres, LeNet5
@@ -51,7 +52,7 @@ def fit_lenet5(data: Any, seed: int = 0, *, plan: LeNetPlan | None = None, **set
 
         descend(learner, loss, len(images), plan.descent, source)
 
-    with seeded(seed, "LeNet-5"):
+    with seeded(seed, "LeNet-5"), unrounded():
         model = LeNet5(k, plan.centres, plan.train_centres, plan.full_c3)
         if plan.stagewise:
             _train_stages(model, obv(k), train)

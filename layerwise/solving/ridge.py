@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from layerwise.base.errors import UserError
+from layerwise.compute.rounding import unrounded
 from layerwise.solving.moments import Moments, Rows, centred, check_finite
 from layerwise.solving.products import Cholesky, add_gram
 from layerwise.solving.readout import Readout
@@ -18,6 +19,7 @@ from layerwise.solving.readout import Readout
 FLOAT32_PENALTY = 1e-3
 
 
+@unrounded()
 def solve(moments: Moments, penalties: Sequence[float], min_variance: float | None = 0) -> list[Readout]:
     """β = (G/n + λI)⁻¹ B/n for each λ, where G and B are the centred moments of standardised features.
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from layerwise.base.errors import UserError
+from layerwise.compute.rounding import unrounded
 from layerwise.data import Dataset
 from layerwise.solving.fitter import Part, RidgeFitter, Validation
 from layerwise.solving.metrics import Score
@@ -18,6 +19,7 @@ MAX_FUSED_CUTS = 8
 Subset = tuple[str, ...]
 
 
+@unrounded()
 def fuse_subsets(
     features: Mapping[str, Mapping[str, Tensor]], data: Dataset, penalties: Sequence[float]
 ) -> dict[Subset, tuple[Score, Score]]:

@@ -7,6 +7,8 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
+from layerwise.compute.rounding import users_autocast
+
 
 def call(model: nn.Module, inputs: Tensor) -> Any:
     """On the device where the model is, and with all of each image: an MAE would hide three quarters."""
@@ -15,6 +17,8 @@ def call(model: nn.Module, inputs: Tensor) -> Any:
     if first is not None and inputs.is_cpu and not hasattr(model, "hf_device_map"):
         inputs = inputs.to(first.device)
     with ExitStack() as undo:
+        if len({weight.dtype for weight in model.parameters() if weight.is_floating_point()}) > 1:
+            undo.enter_context(users_autocast())
         for module in model.modules():
             if type(module).__name__ in ("ViTMAEEmbeddings", "MaskedAutoencoderViT"):
                 undo.enter_context(patch.object(module, "random_masking", _unmasked))

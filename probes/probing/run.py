@@ -15,6 +15,7 @@ from layerwise.base.seeds import generator
 from layerwise.base.settings import Settings
 from layerwise.base.text import warn_of
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
+from layerwise.compute.rounding import unrounded
 from layerwise.compute.team import Team
 from layerwise.data import Dataset, Split, load_data
 from layerwise.network.network import Network
@@ -98,6 +99,7 @@ def probe(
     return replace(result, seconds=time.perf_counter() - started, notes=notes)
 
 
+@unrounded()
 def probe_draws(
     subject: Subject,
     draws: Sequence[Dataset],
@@ -127,11 +129,7 @@ def probe_draws(
     total = len(first.test) + sum(len(data.train) + len(data.validation) for data in draws)
     passes = FeaturePasses(subject, pools, total, plan.bfloat16, resources, progress)
     kept: list[FeaturesBySplit] = [{} for _ in draws]
-    with (
-        borrowed(subject.model),
-        moved([subject.model, *pools.values()], resources.device),
-        resources.full_precision(),
-    ):
+    with borrowed(subject.model), moved([subject.model, *pools.values()], resources.device):
         fitted = [
             dict(_fit(passes, data, store, plan, seed, keep_features and store is kept[0]))
             for data, store in zip(draws, kept, strict=True)
