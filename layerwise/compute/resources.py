@@ -54,6 +54,10 @@ class Resources:
             )
         return limit - needed
 
+    def room_on_device(self, room: int) -> int:
+        """How many of these spare bytes a cache may take there. A GPU's memory is its own."""
+        return min(room, torch.cuda.mem_get_info(self.device)[0] // 2) if self.device.type == "cuda" else room
+
     def full_precision(self) -> AbstractContextManager[None]:
         return unrounded()
 

@@ -17,14 +17,17 @@ Step = Callable[[Tensor], Tensor]
 IMAGES_PER_TURN = 64
 # Pixels a batch: a batch's activations then stay in the processor's cache.
 BATCH_PIXELS = 2**14
+# A GPU spends longer starting on so small a batch than computing it.
+CUDA_BATCH_PIXELS = 2**18
 GROUP_ROWS, GROUP_BYTES = 1024, 2**26
 # What is kept in half precision is clipped here, so that it cannot overflow.
 LARGEST_HALF = 6e4
 
 
-def batch_size(images: Images) -> int:
+def batch_size(images: Images, device: torch.device | None = None) -> int:
     """A divisor of `IMAGES_PER_TURN`."""
-    fitting = max(1, BATCH_PIXELS // math.prod(images.shape[2:]))
+    pixels = CUDA_BATCH_PIXELS if device and device.type == "cuda" else BATCH_PIXELS
+    fitting = max(1, pixels // math.prod(images.shape[2:]))
     return min(IMAGES_PER_TURN, 2 ** int(math.log2(fitting)))
 
 
@@ -67,7 +70,7 @@ class Stream:
     """The first `count` of `images` after `steps`, as float32 on `device`.
 
     `kept` has this worker's rows after the first `done` steps. The other steps run again on each pass.
-    `batch` divides `IMAGES_PER_TURN`; without it, a batch is as many images as suit the processor's cache.
+    `batch` divides `IMAGES_PER_TURN`; without it, a batch is as many images as suit the device.
     """
 
     images: Images
@@ -93,7 +96,7 @@ class Stream:
         return ((rows, self[rows]) for rows in self.batches())
 
     def batches(self, first: int = 0) -> list[slice]:
-        size = self.batch or batch_size(self.images if self.kept is None else self.kept)
+        size = self.batch or batch_size(self.images if self.kept is None else self.kept, self.device)
         starts = (
             start for start in range(first, self.count, size) if self.team.owns(start // IMAGES_PER_TURN)
         )

@@ -85,13 +85,14 @@ def torchrun_team(device: torch.device) -> Iterator[Team]:
     # Optimisers import this, and its default arguments keep any group that exists by then alive for good.
     # That group's threads would outlast the interpreter, and now and then abort a finished worker.
     importlib.import_module("torch.distributed.nn")
-    on_gpu = device.type == "cuda"
-    if on_gpu:
+    if on_gpu := device.type == "cuda":
         torch.cuda.set_device(device)
+    # NCCL refuses workers that share a GPU.
+    direct = on_gpu and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) <= torch.cuda.device_count()
     with _connected():
-        distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=PATIENCE)
+        distributed.init_process_group("nccl" if direct else "gloo", timeout=PATIENCE)
     try:
-        yield Team(distributed.get_rank(), distributed.get_world_size(), str(device) if on_gpu else "cpu")
+        yield Team(distributed.get_rank(), distributed.get_world_size(), str(device) if direct else "cpu")
     finally:
         distributed.destroy_process_group()
 

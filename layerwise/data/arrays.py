@@ -27,11 +27,11 @@ def from_arrays(
     splits: Mapping[str, tuple[Any, Any]], source: str, channels_first: bool = False, room: int | None = None
 ) -> RawSplits:
     found = RawSplits({})
-    arrays = {role: _as_nchw(_array(x), source, channels_first) for role, (x, _) in splits.items()}
+    arrays = {role: _as_nchw(as_array(x), source, channels_first) for role, (x, _) in splits.items()}
     found.scale = find_scale(arrays, source, found.notes)
     pixels = on_one_scale(arrays, source, room or room_for_images(), found.notes, found.scale)
     for role, (_, labels) in splits.items():
-        names = class_names(_array(labels), source)
+        names = class_names(as_array(labels), source)
         if len(names) != len(pixels[role]):
             raise UserError(
                 f"the {role} split of {source} has {len(pixels[role]):,} images but {len(names):,} labels. "
@@ -123,7 +123,7 @@ def class_name(label: object) -> str:
     return inert(unicodedata.normalize("NFC", str(label).strip()))
 
 
-def _array(values: Any) -> np.ndarray:
+def as_array(values: Any) -> np.ndarray:
     return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
 
 

@@ -11,7 +11,7 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from layerwise.base.errors import UserError
 from layerwise.compute.disk import DiskImages, gather
-from layerwise.data.arrays import class_name, from_arrays
+from layerwise.data.arrays import as_array, class_name, from_arrays
 from layerwise.data.images import ImageOptions, decode_pictures, options_like
 from layerwise.data.splits import TRAIN, RawSplits
 
@@ -29,13 +29,18 @@ def gives_pairs(source: Any) -> bool:
 def from_pairs(splits: Mapping[str, Any], options: ImageOptions) -> RawSplits:
     """An image is a PIL picture, a CHW tensor or an array. The first pictures set the size of them all."""
     first = [image for image, *_ in islice(_pairs(next(iter(splits.values()))), BATCH)]
+    if getattr(first[0], "ndim", 0) > 3:
+        raise UserError(
+            f"the Dataset gives batches, of shape {tuple(first[0].shape)}. Give one that gives single images,"
+            " such as a DataLoader's `dataset`."
+        )
     if is_picture := isinstance(first[0], Image.Image):
         options = options_like(first, options)
 
     def batches(source: Any, labels: list[Any], keys: list[torch.Tensor]) -> Iterator[torch.Tensor]:
         pairs = _pairs(source)
         while some := list(islice(pairs, BATCH)):
-            labels += [np.asarray(label) for _, label, *_ in some]
+            labels += [as_array(label) for _, label, *_ in some]
             images = [image for image, *_ in some]
             if is_picture:
                 keys.append((decoded := decode_pictures(images, options)).keys)

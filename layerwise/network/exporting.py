@@ -44,6 +44,7 @@ def export(classifier: Network, path: str | os.PathLike[str]) -> None:
     """
     path = Path(path)
     check_export_path(path)
+    classifier = classifier.on_cpu()
     attached = {
         "classes": json.dumps(list(classifier.classes)),
         "temperature": json.dumps(float(classifier.readout.temperature)),

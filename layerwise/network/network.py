@@ -163,7 +163,8 @@ class Network(nn.Module):
         self, images: Images, resources: Resources = ONE_CPU_PROCESS, progress: Progress = silent
     ) -> dict[str, Tensor]:
         """Class scores (n, k) of any number of images at every cut, then the network's own under "fused"."""
-        quick = self.quick_pass(resources.device)
+        network = self.on_cpu()
+        quick = network.quick_pass(resources.device)
         stream = replace(self.stream(images, resources), steps=(self._scaling(images),))
 
         def features() -> Iterator[tuple[slice, Tensor]]:
@@ -172,7 +173,7 @@ class Network(nn.Module):
                 yield rows, quick.mean(batch, self.views)
 
         with resources.full_precision():
-            return self.scores_of(features(), stream)
+            return network.scores_of(features(), stream)
 
     def scores_of(self, features: Iterable[tuple[slice, Tensor]], stream: Stream) -> dict[str, Tensor]:
         """As `scores`, from this worker's batches of the `stream`, with all cuts' features side by side."""
@@ -302,6 +303,10 @@ class Network(nn.Module):
             if not fused or name not in small.readout_keys:
                 del small.fusions[name]
         return small
+
+    def on_cpu(self) -> Self:
+        """Itself or, if the user has moved it to a device, a copy. Its `resources` say where a job runs."""
+        return self if all(each.is_cpu for each in self.state_dict().values()) else copy_of(self).cpu()
 
     def convolve_on(self, device: torch.device) -> Self:
         """Move the stem and the blocks. The readouts stay on the CPU, since not every device has float64."""

@@ -67,7 +67,8 @@ class KernelMatrix:
     """
 
     def __init__(self, nodes: Nodes, number_format: Format, resources: Resources, room: int = 0) -> None:
-        self.nodes, self.team, self.device, self.room = nodes, resources.team, resources.device, room
+        self.nodes, self.team, self.device = nodes, resources.team, resources.device
+        self.room = resources.room_on_device(room)
         self.panels = [slice(start, start + TILE) for start in range(0, len(nodes), TILE)]
         self._codes = nodes.codes.to(self.device)
         self._kept: dict[tuple[int, int], Tensor] = {}

@@ -77,7 +77,9 @@ class Recall:
         with self.resources.full_precision():
             for split, views, rows in missing:
                 images = self.network.stream(split.images, self.resources)
-                for some in rows.split(images.batch or batch_size(split.images)) if len(rows) else ():
+                for some in (
+                    rows.split(images.batch or batch_size(split.images, images.device)) if len(rows) else ()
+                ):
                     self.progress("passing images", done, total)
                     self.kept.recall(
                         split.keys[some, 1], self.quick.way(views), partial(self._passed, images, some, views)

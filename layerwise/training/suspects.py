@@ -9,6 +9,7 @@ from torch import Tensor
 from layerwise.base.progress import Progress, silent
 from layerwise.base.seeds import generator
 from layerwise.compute.resources import ONE_CPU_PROCESS, Resources
+from layerwise.compute.rounding import unrounded
 from layerwise.compute.stream import regrouped
 from layerwise.data.dataset import Split
 from layerwise.network.network import Network
@@ -34,12 +35,13 @@ class Suspects:
 
 
 @torch.no_grad()
+@unrounded()
 def suspect_labels(
     network: Network, split: Split, resources: Resources = ONE_CPU_PROCESS, progress: Progress = silent
 ) -> Suspects:
     """By leave-one-out predictions of a ridge readout on the `split`, from the network's features."""
     order = split.order("suspects")
-    labels, recall = split.labels[order], Recall.of(network, resources, progress, as_fitted=True)
+    labels, recall = split.labels[order], Recall.of(network.on_cpu(), resources, progress, as_fitted=True)
     features = _reduced(recall, split[order]).double()
     rows = Rows(features, one_hot(labels, int(labels.max()) + 1).double(), torch.ones(len(labels)).double())
     penalty = PENALTIES[int(leave_one_out(rows, PENALTIES, None).argmin())]

@@ -56,7 +56,7 @@ def update(
         warn_of(data.notes)
     else:
         warn_of(_check_takes(network, data))
-    return updated_on(network, data, refit, keep_features, checkpoints, resources, progress)
+    return updated_on(network.on_cpu(), data, refit, keep_features, checkpoints, resources, progress)
 
 
 def updated_on(

@@ -111,7 +111,13 @@ class Machine:
             if not team.leads:
                 quiet.enter_context(redirect_stdout(io.StringIO()))
                 quiet.enter_context(redirect_stderr(io.StringIO()))
-            yield Resources(device, memory, team)
+            try:
+                yield Resources(device, memory, team)
+            except torch.OutOfMemoryError:
+                raise UserError(
+                    "the GPU ran out of memory. Stop other programs on it, use a smaller network or"
+                    " --image-size, or use --device cpu."
+                ) from None
 
 
 def _share_processors() -> None:

@@ -144,7 +144,7 @@ def run(
 
         def probe(workplace: Workplace | None) -> Files:
             found = _probe(request, subjects, cuts, draws, plan, resources)
-            return _files(request, found, data, plan) if workplace else {}
+            return _files(request, found, data, plan, resources) if workplace else {}
 
         def track(workplace: Workplace) -> None:
             results, written = read_results(path), workplace.folder.written
@@ -209,7 +209,11 @@ def _probe(
 
 
 def _files(
-    request: Request, found: dict[str, list[ProbeResult]], data: Dataset, plan: ProbePlan
+    request: Request,
+    found: dict[str, list[ProbeResult]],
+    data: Dataset,
+    plan: ProbePlan,
+    resources: Resources,
 ) -> dict[str, bytes | str]:
     (first, *_), outcomes = next(iter(found.values())), []
     for name, draws in found.items():
@@ -232,7 +236,9 @@ def _files(
         question=f"Where can {outcomes[0].arm} be cut?",
         settings=plan.model_dump(mode="json"),
         data=DataSummary.of(data),
-        provenance=Provenance.here(typed_command(), sum(outcome.seconds for outcome in outcomes)),
+        provenance=Provenance.here(
+            typed_command(), sum(outcome.seconds for outcome in outcomes), resources.device
+        ),
         findings=probe_findings(outcomes, plan, data.classes),
         trials=outcomes,
     )

@@ -131,7 +131,8 @@ def _limits(plan: ProbePlan, seeds: int) -> list[str]:
         " one pool. They hold for these weights, and not for the model trained again.",
         "A probe measures what is easy to read from frozen features. Fine-tuning can reach more, and so can"
         " more training images.",
-        "Times are for this machine's CPU at one batch size, with preprocessing and without the probe.",
+        "Times are for one batch size, with preprocessing and without the probe. They are for this machine's"
+        " CPU, unless the model's own code puts it on a GPU.",
         "Cuts can differ in how many features they give; --features gives them all the same number."
         if plan.features is None
         else f"Each cut gave at most {plan.features:,} features, drawn at random.",

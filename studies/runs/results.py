@@ -57,10 +57,12 @@ class DataSummary(BaseModel):
         )
 
 
-def hardware() -> str:
+def hardware(device: torch.device | None = None) -> str:
+    kind = device.type if device else "cpu"
+    gpu = "" if kind == "cpu" else f", {torch.cuda.get_device_name(device) if kind == 'cuda' else kind}"
     return (
         f"{platform.system()} {platform.machine()} ({torch.backends.cpu.get_cpu_capability()}), "
-        f"{counted(torch.get_num_threads(), 'thread')}, {memory_allowed() / 2**30:.0f} GiB"
+        f"{counted(torch.get_num_threads(), 'thread')}, {memory_allowed() / 2**30:.0f} GiB{gpu}"
     )
 
 
@@ -77,14 +79,14 @@ class Provenance(BaseModel):
     """Layerwise's own, where it ran from a git checkout."""
 
     @classmethod
-    def here(cls, command: str, seconds: float) -> "Provenance":
+    def here(cls, command: str, seconds: float, device: torch.device | None = None) -> "Provenance":
         """For a `command` that has just taken this many `seconds` on this machine."""
         versions = {name: version(name) for name in ("layerwise", "torch", "numpy", "scipy")}
         versions |= {"method": str(METHOD_VERSION), "python": platform.python_version()}
         return cls(
             command=command,
             versions=versions,
-            hardware=hardware(),
+            hardware=hardware(device),
             seconds=seconds,
             date=datetime.now(UTC).date().isoformat(),
             commit=current_commit(),

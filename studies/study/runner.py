@@ -62,7 +62,9 @@ def run_study(
             question=study.question,
             settings=settings,
             data=DataSummary.of(first),
-            provenance=Provenance.here(command, sum(outcome.seconds for outcome in outcomes)),
+            provenance=Provenance.here(
+                command, sum(outcome.seconds for outcome in outcomes), study.resources.device
+            ),
             findings=_findings(study, outcomes),
             trials=outcomes,
         )

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import layerwise
 import probes
+from layerwise.base.seeds import seeded
 
 aten = torch.ops.aten
 DEVICE = torch.device("meta")
@@ -146,3 +147,52 @@ for setting in (
 def test_products_are_unrounded_whatever_the_user_has_set_and_their_settings_come_back():
     ran = subprocess.run([sys.executable, "-c", SETTINGS_KEPT], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
+
+
+def small_cnn():
+    with seeded("cnn"):
+        return torch.nn.Sequential(
+            torch.nn.Conv2d(1, 16, 3, 2), torch.nn.ReLU(), torch.nn.Conv2d(16, 16, 3, 2)
+        )
+
+
+def probed(data, **settings):
+    result = probes.probe(small_cnn(), data, **settings)
+    return [
+        (cut.validation_accuracy, cut.test_accuracy) for cut in result.cuts
+    ], result.truncate().state_dict()
+
+
+def pixels(data):
+    return data.train.images[:].flatten(1) / 255, torch.eye(10)[data.train.labels]
+
+
+JOBS = {
+    "fit": lambda data, net: layerwise.fit(data, plan=net.plan).state_dict(),
+    "backbone": lambda data, net: layerwise.fit(data, backbone=small_cnn()).state_dict(),
+    "own head": lambda data, net: layerwise.fit_own_head(data, "local", plan=net.plan)(data.test.images),
+    "update": lambda data, net: layerwise.update(net, data).state_dict(),
+    "scores": lambda data, net: net.scores(data.test.images),
+    "suspects": lambda data, net: vars(layerwise.suspect_labels(net, data.train)),
+    "ridge probe": lambda data, net: probed(data),
+    "knn probe": lambda data, net: probed(data, classifier="knn"),
+    "lenet": lambda data, net: layerwise.fit_lenet5(data, descent={"epochs": 1}).state_dict(),
+    "solve": lambda data, net: layerwise.solve(layerwise.Moments().update(*pixels(data)), [1.0])[0].weight,
+    "least squares": lambda data, net: layerwise.least_squares(*pixels(data)).weight,
+}
+
+
+@pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
+def test_the_user_s_autocast_changes_no_result_and_stays_on(garments, network, job):
+    expected = job(garments, network)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(job(garments, network), expected, atol=0, rtol=0)
+        assert torch.is_autocast_enabled("cpu")
+
+
+def test_a_model_that_needs_the_user_s_autocast_has_it(few):
+    model = small_cnn()
+    expected = probes.probe(model, few).cuts[-1].test_accuracy
+    model[2].bfloat16()
+    with torch.autocast("cpu"):
+        assert probes.probe(model, few).cuts[-1].test_accuracy == pytest.approx(expected, abs=0.05)

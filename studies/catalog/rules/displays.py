@@ -84,9 +84,9 @@ def costs(own: Standings) -> Section:
     return Section(
         title="What each rule costs",
         text=[
-            "FLOPs are those of one prediction, with the rule's own head. Memory is how far"
-            " training raised the"
-            " process's resident memory, so it leaves out torch and the images, and includes optional caches."
+            "FLOPs are those of one prediction, with the rule's own head. Memory is how far training raised"
+            " the process's resident memory, and a CUDA GPU's if one was used. So it leaves out torch and the"
+            " images, and includes optional caches."
         ],
         figures=[
             Figure(name="costs", caption="Each rule's own head, with one point a budget.", panels=panels)

@@ -31,7 +31,7 @@ class Trained:
     @classmethod
     def of(cls, plan: Plan, data: Dataset, seed: int, resources: Resources) -> "Trained":
         model: Network | OwnHeadModel
-        with MemoryWatch() as memory:
+        with MemoryWatch(resources.device) as memory:
             started = time.perf_counter()
             if find_rule(plan.rule).has_head:
                 model = fit_own_head(data, plan=plan, seed=seed, resources=resources)

@@ -71,11 +71,12 @@ class Rules(Study[RulesSettings, RaceRecord | TuningRecord]):
         settings, data, (plan,) = self.settings, self.split(trial.seed), trial.plans
         train = partial(Trained.of, data=data, seed=trial.seed, resources=self.resources)
         budget = Budget(trial.options["budget"], settings.tolerance, train)
+        machine = hardware(self.resources.device)
         self._warm_up(plan, data)
         if trial.options["tuning"]:
             search = Search(budget, lambda trained: trained.validation_accuracy(data), plan, len(data.train))
             tried = search.run(settings.tries, grows=budget.seconds > settings.budgets[0])
-            return {"tried": tried, "plan": stored_plan(search.best), "hardware": hardware()}
+            return {"tried": tried, "plan": stored_plan(search.best), "hardware": machine}
         trained = budget.fill(plan, 1 + settings.reruns)
         common = self.measure(with_readouts(trained.trunk, data, settings.common, self.resources), data)
         return {
@@ -87,7 +88,7 @@ class Rules(Study[RulesSettings, RaceRecord | TuningRecord]):
             "flops": trained.flops(),
             "peak_bytes": trained.peak_bytes,
             "widths": [block.spec.width for block in trained.trunk.blocks],
-            "hardware": hardware(),
+            "hardware": machine,
         }
 
     def findings(self, outcomes: Outcomes[RaceRecord | TuningRecord]) -> Findings:

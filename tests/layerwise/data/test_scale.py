@@ -127,3 +127,9 @@ def test_an_older_model_that_a_stray_value_put_on_another_scale_still_scores(str
     network = layerwise.fit(replace(data, **own, scale=None), widths=(4,))
     expected, network.scale = network(data.test.images / 255 * factor), None
     torch.testing.assert_close(network(data.test.images), expected, atol=1e-2, rtol=0)
+
+
+def test_a_data_loader_is_refused_with_the_remedy():
+    pairs = TensorDataset(torch.zeros(20, 1, 8, 8), torch.arange(20) % 2)
+    with pytest.raises(UserError, match=r"gives batches.*`dataset`"):
+        load_data(torch.utils.data.DataLoader(pairs, batch_size=8))
