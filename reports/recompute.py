@@ -28,6 +28,8 @@ class Run:
             stored["settings"],
             stored["findings"]["answer"],
         )
+        # A truncation answer that names an exception leaves its saving to the paragraph below.
+        self.answer += "".join(re.findall(r" saves \d+% [^.]*", stored["findings"].get("terms") or ""))
         self.records, self.rows = {}, {}
         with (folder / "trials.csv").open(encoding="utf-8", newline="") as file:
             for trial, row in zip(stored["trials"], csv.DictReader(file), strict=True):
@@ -97,13 +99,13 @@ def truncation(run):
     if classifiers := record.get("classifier_flops"):
         totals = [cut["flops"] + more for cut, more in zip(record["cuts"], classifiers, strict=True)]
         in_all.append(100 - 100 * totals[names.index(middle)] / totals[-1])
-    primary = run.versus((rule, ""), (rule, cut))
-    if " But it " not in run.answer:  # Only an exception takes the saving's place.
-        return [*primary, saved], in_all
+    needed = [*run.versus((rule, ""), (rule, cut)), saved]
+    if " But it " not in run.answer:
+        return needed, in_all
     checks = [((other, ""), (other, cut)) for other in run.settings["rules"][1:] if other in run.rows]
     if "whole" in record.get("linear", {}):
         checks.append(((rule, "linear.whole."), (rule, "linear.cut.")))
-    return primary, [level for check in checks for level in run.versus(*check)[:2]]
+    return needed, [*in_all, *(level for check in checks for level in run.versus(*check)[:2])]
 
 
 def obv_midtargets(run):

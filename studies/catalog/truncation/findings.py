@@ -45,7 +45,8 @@ def truncation_findings(
         return compare(by_rule, Side("the whole network", arm), cut, settings.margin, family, f"under {arm}")
 
     primary, elsewhere = cost(rule, 1), {other: cost(other, len(others)) for other in others}
-    but = _exceptions(primary, linear_costs(by_rule, settings).get("whole"), elsewhere)
+    linear = linear_costs(by_rule, settings)
+    but = _exceptions(primary, linear.get("whole"), elsewhere)
     saving = f"keeps {middle + 1} of the {depth} convolutional blocks, and {_savings(by_rule, rule, middle)}."
     return Findings(
         answer=f"{_answer(primary, rule)} {but or f'It {saving}'}",
@@ -54,7 +55,7 @@ def truncation_findings(
         figure=_headline(by_rule, rule, middle),
         sections=where_possible(
             lambda: where_to_cut_section(by_rule, settings),
-            lambda: classifier_section(by_rule, settings),
+            lambda: classifier_section(by_rule, settings, linear),
             lambda: population_section(networks, settings),
             lambda: against_backprop_section(by_rule, settings),
             lambda: blocks_alone_section(outcomes, settings),

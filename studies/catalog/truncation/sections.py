@@ -141,8 +141,10 @@ def linear_costs(outcomes: Outcomes[RuleRecord], settings: TruncationSettings) -
     }
 
 
-def classifier_section(outcomes: Outcomes[RuleRecord], settings: TruncationSettings) -> Section:
-    if not (checks := linear_costs(outcomes, settings)):
+def classifier_section(
+    outcomes: Outcomes[RuleRecord], settings: TruncationSettings, checks: dict[str, Comparison]
+) -> Section:
+    if not checks:
         raise MissingArm("a linear classifier of the cut network")
     sizes = [cut["features"] for cut in outcomes[settings.all_rules[0]][0]["cuts"]]
     kept = sum(sizes[: middle_of(len(sizes)) + 1])
