@@ -12,6 +12,8 @@ from torch import Tensor
 Verdict = Literal["supported", "contradicted", "equivalent", "inconclusive"]
 Number = float | None
 
+MOST_DIGITS = 4
+
 
 class FindingsPart(BaseModel):
     """Any piece of the findings. It cannot change, and a misspelt field is an error."""
@@ -51,6 +53,9 @@ class Estimate(FindingsPart):
     def ends(self, digits: int = 1, signed: bool = True) -> str:
         if self.low is None or self.high is None:
             return "unbounded"
+        # An interval that leaves out zero must not seem to reach it.
+        while self.side and digits < MOST_DIGITS and not round(min(abs(self.low), abs(self.high)), digits):
+            digits += 1
         return f"{number(self.low, digits, signed)} to {number(self.high, digits, signed)}"
 
     def interval(self, digits: int = 1, signed: bool = True) -> str:

@@ -109,6 +109,25 @@ def test_a_cut_is_judged_against_the_whole_network_and_not_its_last_block(garmen
     assert "saves 50%" in found.answer
 
 
+@pytest.mark.parametrize("cut", [0.77, 0.83])
+def test_a_clear_change_within_the_margin_is_neither_a_cost_nor_a_gain(garments, cut):
+    record = network(0.8, 0.6, 0.7) | {"kept": {"block1": scored(cut)}}
+    record["budgeted"] = [{**each, "control_accuracy": 0.1} for each in record["cuts"][:1] + record["cuts"]]
+    found = study("truncation", garments, rules=["obv", "local"], fused_cuts=True, margin=10).findings(
+        planted({"obv": record, "local": record})
+    )
+    assert all(made.estimate.side for made in found.claims)
+    assert "changes accuracy by less than 10 points" in found.answer and "But" not in found.answer
+
+
+@pytest.mark.parametrize(
+    "low, high, shown",
+    [(-0.34, -0.02, "−0.34 to −0.02"), (0.004, 0.3, "+0.004 to +0.300"), (-0.02, 0.3, "+0.0 to +0.3")],
+)
+def test_an_interval_seems_to_reach_zero_only_if_it_does(low, high, shown):
+    assert Estimate(value=(low + high) / 2, low=low, high=high).ends() == shown
+
+
 @pytest.mark.parametrize(
     "ours, linear, local, backprop, ending",
     [

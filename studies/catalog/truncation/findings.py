@@ -17,7 +17,7 @@ from studies.catalog.truncation.sections import (
 )
 from studies.catalog.truncation.settings import TruncationSettings
 from studies.report.charts import ACCURACY, BANDS, arm_style
-from studies.runs.findings import Figure, Findings, Lines, amount, number
+from studies.runs.findings import Figure, Findings, Lines, amount, counted, number
 from studies.runs.records import NetworkRecord
 from studies.study.study import Trial
 from studies.study.tuning import tuning_section
@@ -78,11 +78,17 @@ def _answer(cost: Comparison, rule: str) -> str:
     trained = "with no gradients" if rule == "obv" else f"by {rule}"
     cutting = f"In a network trained {trained}, a cut in the middle"
     change, lost = _change(cost), cost.difference
-    if lost.side > 0:
+    if (side := _side_that_matters(cost)) > 0:
         interval = lost.interval(signed=False)
         return f"{cutting} costs {number(lost.value)} points of accuracy ({interval}): {change}."
-    verdict = "raises accuracy" if lost.side else "has no clear cost"
+    slight = f"changes accuracy by less than {counted(cost.claim.margin, 'point')}"
+    verdict = "raises accuracy" if side else slight if lost.side else "has no clear cost"
     return f"{cutting} {verdict}: {change} (whole minus cut: {lost.points()})."
+
+
+def _side_that_matters(cost: Comparison) -> int:
+    """Zero too for a clear difference that is within the margin."""
+    return 0 if cost.claim.verdict == "equivalent" else cost.difference.side
 
 
 def _change(cost: Comparison) -> str:
@@ -91,11 +97,11 @@ def _change(cost: Comparison) -> str:
 
 def _exceptions(primary: Comparison, linear: Comparison | None, by_rule: dict[str, Comparison]) -> str:
     """The sentence, if any, that keeps the answer from passing for a rule that its own checks break."""
-    against = -1 if primary.difference.side > 0 else 1
+    against = -1 if _side_that_matters(primary) > 0 else 1
     cases = []
-    if linear and linear.difference.side == against:
+    if linear and _side_that_matters(linear) == against:
         cases.append(f"with a linear classifier ({_change(linear)})")
-    if rules := [rule for rule, cost in by_rule.items() if cost.difference.side == against]:
+    if rules := [rule for rule, cost in by_rule.items() if _side_that_matters(cost) == against]:
         rule = max(rules, key=lambda rule: abs(by_rule[rule].difference.value))
         cases.append(f"when the blocks are trained by {rule} ({_change(by_rule[rule])})")
     effect = "does cost" if against > 0 else "raises"
