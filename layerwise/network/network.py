@@ -306,7 +306,8 @@ class Network(nn.Module):
 
     def on_cpu(self) -> Self:
         """Itself or, if the user has moved it to a device, a copy. Its `resources` say where a job runs."""
-        return self if all(each.is_cpu for each in self.state_dict().values()) else copy_of(self).cpu()
+        tensors = (*self.parameters(), *self.buffers())
+        return self if all(each.is_cpu for each in tensors) else copy_of(self).cpu()
 
     def convolve_on(self, device: torch.device) -> Self:
         """Move the stem and the blocks. The readouts stay on the CPU, since not every device has float64."""

@@ -196,3 +196,13 @@ def test_a_model_that_needs_the_user_s_autocast_has_it(few):
     model[2].bfloat16()
     with torch.autocast("cpu"):
         assert probes.probe(model, few).cuts[-1].test_accuracy == pytest.approx(expected, abs=0.05)
+
+
+def test_a_cut_is_scored_though_its_model_s_state_is_not_all_tensors(few):
+    class Noted(torch.nn.ReLU):
+        def get_extra_state(self):
+            return {"version": 2}
+
+    result = probes.probe(torch.nn.Sequential(Noted(), *small_cnn()), few, cuts=["3"])
+    cut, images = result.truncate("3"), few.test.images[:]
+    torch.testing.assert_close(cut.scores(images)["fused"], cut(images), atol=1e-4, rtol=0)
