@@ -100,6 +100,8 @@ def truncation(run):
         totals = [cut["flops"] + more for cut, more in zip(record["cuts"], classifiers, strict=True)]
         in_all.append(100 - 100 * totals[names.index(middle)] / totals[-1])
     needed = [*run.versus((rule, ""), (rule, cut)), saved]
+    if " by less than " in run.answer:
+        needed.append(run.settings["margin"])
     if " But it " not in run.answer:
         return needed, in_all
     checks = [((other, ""), (other, cut)) for other in run.settings["rules"][1:] if other in run.rows]
