@@ -37,6 +37,17 @@ def test_with_a_folder_it_writes_the_report_whose_sheet_is_its_table(stripes):
         studies.run("truncation", sedes=2)
 
 
+def test_test_images_that_occur_in_training_are_warned_of_once_and_in_the_report(write_folders, recwarn):
+    write_folders(Path("data/train"), each=20)
+    write_folders(Path("data/test"), seed=1)
+    for name in ("0.png", "3.png"):
+        shutil.copy(Path("data/train/a", name), Path("data/test/a", name))
+    studies.run("truncation", "data", out="report", rules=["obv"], **SMALL)
+    (warning,) = (str(each.message) for each in recwarn if "test images" in str(each.message))
+    assert "2 of the test images also occur in training" in warning
+    assert warning in Path("report/report.md").read_text()
+
+
 def test_networks_and_probes_show_in_a_line_and_a_table(network, garments):
     assert re.fullmatch(
         r"<Network: 1×28×28 images; 10 classes; obv blocks of widths 6, 8, 8; rbf .*>", repr(network)

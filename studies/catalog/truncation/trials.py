@@ -1,5 +1,6 @@
 """The truncation study's trials: a network for each rule, and a population of small ones."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import ClassVar
@@ -102,7 +103,10 @@ class Truncation(Study[TruncationSettings, TruncationRecord]):
         if trial.arm == RAW:
             return probed(probes.probe(nn.AdaptiveAvgPool2d(1), data).cuts[0])
         network = self.fit(trial, data)
-        budgeted = probes.probe(network, data, features=self.settings.feature_budget, seed=trial.seed)
+        with warnings.catch_warnings():
+            # The data's own note says so once, and goes into the report.
+            warnings.filterwarnings("ignore", "Warning: the network learned or chose from")
+            budgeted = probes.probe(network, data, features=self.settings.feature_budget, seed=trial.seed)
         record: RuleRecord = {
             **self._whole_and_cut(network, data),
             "budgeted": list(map(probed, budgeted.cuts)),
