@@ -80,6 +80,7 @@ class Plan(Settings):
     shuffle_targets: bool = False
     single_classes: bool | None = None
     max_splits: Annotated[int, Field(ge=1, le=512)] = MAX_SPLITS
+    shortlist: PositiveInt = 6
 
     preset: PresetName = "fast"
     widening: Annotated[float, Field(gt=0, le=16)] | None = None

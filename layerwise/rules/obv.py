@@ -12,7 +12,6 @@ from layerwise.rules.shared.rule import register_rule
 from layerwise.solving.codes import class_splits
 from layerwise.solving.products import product
 
-CANDIDATES_PER_FILTER = 6
 # A squared cosine above this makes a candidate a copy of a filter already picked.
 SAME_DIRECTION = 0.99
 # A patch with this share of the mean energy counts half.
@@ -33,7 +32,7 @@ def learn(spec: BlockSpec, lesson: Lesson) -> Block:
         contrasts = _contrasts(space, whitener, residual @ splits)
     values, vectors = torch.linalg.eigh(contrasts)
     strengths = values.abs().flatten()
-    strongest = strengths.topk(min(len(strengths), CANDIDATES_PER_FILTER * spec.width))
+    strongest = strengths.topk(min(len(strengths), lesson.plan.shortlist * spec.width))
     picked = pick_varied(vectors.mT.flatten(0, 1)[strongest.indices], strongest.values, spec.width)
     if missing := spec.width - len(picked):
         picked = torch.cat([picked, space.random_whitened(whitener, missing)])

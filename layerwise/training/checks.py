@@ -114,6 +114,8 @@ def memory_needed(plan: Plan, data: Dataset, team: Team) -> int:
     layout, n, k = plan.layout(data.shape, find_rule(plan.rule).block), len(data.train), len(data.classes)
     sizes, patch = [size.features for _, size in layout], max(spec.patch_size for spec, _ in layout)
     whitening = 28 * patch**2 + 12 * patch * CHUNK
+    shortlisted = min(plan.shortlist * max(spec.width for spec, _ in layout), plan.max_splits * patch)
+    picking = 4 * shortlisted**2 * (plan.rule == "obv")
     solving = (
         _reducing_bytes(plan, data, sizes) if plan.readout == "rbf" else linear_bytes(plan, data, sizes, team)
     )
@@ -125,7 +127,7 @@ def memory_needed(plan: Plan, data: Dataset, team: Team) -> int:
     return (
         held
         + _batch_bytes(plan, data)
-        + max(solving, whitening, scaling * (plan.chosen_precision != "float32"))
+        + max(solving, whitening, picking, scaling * (plan.chosen_precision != "float32"))
     )
 
 

@@ -20,6 +20,11 @@ from studies.catalog.obv_midtargets.settings import OBV, RANDOM_CODE, SPOKEN
 from studies.report.charts import LINES, accuracy_dots, depth_table
 from studies.runs.findings import Claim, Figure, Section, capitalised, counted, listed
 
+GROWING_SHORTLIST = (
+    " It picks its filters from a shortlist, which grows with the code so that near copies do not fill it."
+    " The study's authors added that after seeing a long code score lower on CIFAR-10's test images."
+)
+
 Pair = tuple[Side, Side, str]
 """Two sides, and the words that open their sentence."""
 
@@ -42,6 +47,8 @@ def length_section(outcomes: AnyOutcomes, arms: FurtherArms) -> Section:
             " those splits. A shortened OBV keeps enough entries to tell all classes apart, and is no longer"
             " orthogonal. A longer OBV would only repeat its entries, so longer codes are random. A block"
             f" uses at most {arms.settings.network.max_splits} splits, drawn afresh for each block."
+            + GROWING_SHORTLIST
+            * arms.settings.growing_shortlist
         ],
         claims=claims,
         figures=[_dots("code-length", outcomes, sides, owners)],

@@ -10,6 +10,8 @@ from studies.study.tuning import TunedSettings, with_own_rules
 OBV, SHUFFLED, NO_RESIDUAL, HEADLESS = "obv", "shuffled targets", "obv, no residual", "headless local"
 ONE_HOT = f"bnv, as {OBV}'s target"
 RANDOM_CODE = f"random code, as {OBV}'s target"
+# Up to this many entries of a code, a longer shortlist of filters gives obv nothing more to pick.
+ENTRIES_A_SHORTLIST = 16
 SPOKEN = {OBV: "OBV targets", "bnv": "one-hot targets", "random": "a random code"}
 
 
@@ -20,6 +22,7 @@ class MidtargetSettings(TunedSettings):
     headless_codes: tuple[str, ...] = ("bnv",)
     headless_m: tuple[PositiveInt, ...] = (1,)
     code_lengths: tuple[Annotated[int, Field(ge=1, le=128)], ...] = ()
+    growing_shortlist: bool = False
     label_noise: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
     middle_losses: tuple[PositiveFloat, ...] = ()
     superclasses: dict[str, tuple[str | int, ...]] = Field(default_factory=dict)

@@ -1,6 +1,8 @@
 """The obv-midtargets study's trials: obv, its rivals, its controls and other codes."""
 
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -21,7 +23,14 @@ from studies.catalog.obv_midtargets.further_arms import (
     with_wrong_labels,
 )
 from studies.catalog.obv_midtargets.records import MidtargetRecord
-from studies.catalog.obv_midtargets.settings import NO_RESIDUAL, OBV, ONE_HOT, SHUFFLED, MidtargetSettings
+from studies.catalog.obv_midtargets.settings import (
+    ENTRIES_A_SHORTLIST,
+    NO_RESIDUAL,
+    OBV,
+    ONE_HOT,
+    SHUFFLED,
+    MidtargetSettings,
+)
 from studies.report.charts import MAX_SHOWN
 from studies.runs.findings import Findings
 from studies.runs.records import NetworkRecord, fit_tuned
@@ -37,7 +46,7 @@ class ObvMidtargets(Study[MidtargetSettings, NetworkRecord]):
 
     name = "obv-midtargets"
     revised_after = "CIFAR-10, MNIST and Fashion-MNIST"
-    quick = MidtargetSettings(seeds=4)
+    quick = MidtargetSettings(seeds=4, growing_shortlist=True)
     full = MidtargetSettings(
         seeds=5,
         train_size=20000,
@@ -50,11 +59,13 @@ class ObvMidtargets(Study[MidtargetSettings, NetworkRecord]):
         tuning=({}, {"whitening": 10.0}, {"whitening": 30.0}),
         headless_codes=("bnv", "random"),
         code_lengths=(4, 8, 32, 64),
+        growing_shortlist=True,
         label_noise=(0.4,),
         middle_losses=(0.1, 1.0),
         degraded_images=1500,
     )
     earlier_sizes: ClassVar[Mapping[str, StudySettings]] = {
+        "quick": MidtargetSettings(seeds=4),
         "full": MidtargetSettings(
             seeds=5,
             extra_seeds=7,
@@ -68,7 +79,7 @@ class ObvMidtargets(Study[MidtargetSettings, NetworkRecord]):
             headless_codes=("bnv", "nov"),
             headless_m=(1, 2),
             degraded_images=1500,
-        )
+        ),
     }
 
     @cached_property
@@ -90,6 +101,17 @@ class ObvMidtargets(Study[MidtargetSettings, NetworkRecord]):
         return arms | {arm.name: arm.changes for arm in self.code_arms if arm.twin is None}
 
     def trials(self) -> Iterator[Trial]:
+        for trial in self._trials():
+            yield replace(trial, plans=tuple(map(self._with_room_for_its_code, trial.plans)))
+
+    def _with_room_for_its_code(self, plan: Plan) -> Plan:
+        """Many splits fill a shortlist of one length with near copies, which would count against the code."""
+        if plan.rule != OBV or not self.settings.growing_shortlist:
+            return plan
+        entries = min(blocks_book(plan, len(self.data.classes), 0).shape[1], plan.max_splits)
+        return plan.but(shortlist=plan.shortlist * math.ceil(entries / ENTRIES_A_SHORTLIST))
+
+    def _trials(self) -> Iterator[Trial]:
         arms, further = self.main_arms, self.further_arms
         primary = [arm for arm in dict.fromkeys([OBV, *self.settings.label_free, ONE_HOT]) if arm in arms]
         for seed, arm in self.settings.seeded(arms, primary):
