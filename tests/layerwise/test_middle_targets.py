@@ -7,6 +7,7 @@ import torch
 
 import layerwise
 from layerwise.solving.codes import shortened
+from layerwise.training.checks import check_plan
 
 PAIRS = [index // 2 for index in range(10)]
 
@@ -63,3 +64,22 @@ def test_a_middle_loss_pulls_the_middle_blocks_channels_toward_the_code(garments
 def test_targets_that_cannot_work_are_refused(garments, tiny, settings, words):
     with pytest.raises(layerwise.UserError, match=words):
         layerwise.fit(garments, plan=tiny, **settings)
+
+
+def test_a_longer_shortlist_keeps_the_filters_of_a_long_code_as_varied_as_a_short_code_s(garments, tiny):
+    def likeness(**changes):
+        plan = tiny.but(widths=(12,), readout="linear", code="random", single_classes=False, **changes)
+        filters = layerwise.fit(garments, plan=plan).blocks[0].weight.flatten(1)
+        unit = filters / filters.norm(dim=1, keepdim=True)
+        return float((unit @ unit.T).square().fill_diagonal_(0).amax(1).mean())
+
+    short, crowded = likeness(), likeness(m=8, max_splits=128)
+    assert likeness(m=8, max_splits=128, shortlist=48) < short + 0.1 < crowded
+
+
+def test_a_shortlist_too_long_for_the_memory_is_refused_before_training(garments):
+    plan = layerwise.Plan(widths=(256, 256), readout="linear", max_splits=512)
+    within = layerwise.Resources(memory=2**31)
+    check_plan(plan, garments, within)
+    with pytest.raises(layerwise.UserError, match="shortlist"):
+        check_plan(plan.but(shortlist=500), garments, within)

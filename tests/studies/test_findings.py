@@ -189,6 +189,15 @@ def test_a_gain_from_labels_is_not_credited_to_the_code(garments):
     assert "but with shuffled labels as targets it scores 80.0%" in midtargets(garments, shuffled=0.8).answer
 
 
+def test_obv_s_shortlist_grows_with_the_code_and_nothing_else_changes(garments):
+    def shortlists(**changes):
+        trials = study("obv-midtargets", garments, code_lengths=(8, 32, 64), **changes).trials()
+        return {trial.arm: plan.shortlist for trial in trials for plan in trial.plans if plan.shortlist != 6}
+
+    assert shortlists() == {"a random code of 32 entries": 12, "a random code of 64 entries": 24}
+    assert shortlists(growing_shortlist=False) == {}
+
+
 def test_opposite_effects_of_two_degradations_are_not_averaged_away(garments):
     verdicts = {made.contrast: made.verdict for made in midtargets(garments).all_claims()}
     ours = "Under the strongest {}, OBV targets minus one-hot targets".format
