@@ -63,7 +63,8 @@ def spike_findings(outcomes: Curves, settings: SpikeSettings, batch: int) -> Fin
         answer=answer,
         terms=(
             f"A spike is a peak above {settings.spike_ratio:g} times the median loss of the"
-            f" {settings.spike_window} evaluations on each side. The baseline is an ordinary CNN with"
+            f" {settings.spike_window} evaluations on each side, so a run's first and last"
+            f" {settings.spike_window} are not judged. The baseline is an ordinary CNN with"
             " BatchNorm, trained by backprop and set up with every suspect present: SGD at a constant rate of"
             f" {settings.learning_rate:g}, batches of {batch}, and a last batch of {settings.last_batch}. At"
             " evaluation, BatchNorm uses running averages that lag behind the weights."

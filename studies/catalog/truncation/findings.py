@@ -46,7 +46,7 @@ def truncation_findings(
 
     primary, elsewhere = cost(rule, 1), {other: cost(other, len(others)) for other in others}
     linear = linear_costs(by_rule, settings)
-    but = _exceptions(primary, linear.get("whole"), elsewhere)
+    but = _exceptions(primary, linear.get("whole"), elsewhere, settings.network.readout)
     saving = f"keeps {middle + 1} of the {depth} convolutional blocks, and {_savings(by_rule, rule, middle)}."
     return Findings(
         answer=f"{_answer(primary, rule)} {but or f'It {saving}'}",
@@ -95,12 +95,15 @@ def _change(cost: Comparison) -> str:
     return f"{cost.first.brief()} becomes {cost.second.brief()}"
 
 
-def _exceptions(primary: Comparison, linear: Comparison | None, by_rule: dict[str, Comparison]) -> str:
+def _exceptions(
+    primary: Comparison, linear: Comparison | None, by_rule: dict[str, Comparison], readout: str
+) -> str:
     """The sentence, if any, that keeps the answer from passing for a rule that its own checks break."""
     against = -1 if _side_that_matters(primary) > 0 else 1
     cases = []
     if linear and _side_that_matters(linear) == against:
-        cases.append(f"with a linear classifier ({_change(linear)})")
+        instead = " in place of its RBF one" * (readout == "rbf")
+        cases.append(f"with a linear classifier{instead} ({_change(linear)})")
     if rules := [rule for rule, cost in by_rule.items() if _side_that_matters(cost) == against]:
         rule = max(rules, key=lambda rule: abs(by_rule[rule].difference.value))
         cases.append(f"when the blocks are trained by {rule} ({_change(by_rule[rule])})")
