@@ -43,7 +43,7 @@ Views = Annotated[int, Field(ge=1, le=MAX_VIEWS)]
 WORKING_SIDE = 32
 # Each split of the classes costs `obv` an eigendecomposition, so with many classes a block draws this many.
 MAX_SPLITS = 64
-SHORTLIST = 6
+CANDIDATES_PER_FILTER = 6
 
 
 class Descent(Settings):
@@ -81,7 +81,7 @@ class Plan(Settings):
     shuffle_targets: bool = False
     single_classes: bool | None = None
     max_splits: Annotated[int, Field(ge=1, le=512)] = MAX_SPLITS
-    shortlist: PositiveInt = SHORTLIST
+    shortlist: PositiveInt = CANDIDATES_PER_FILTER
 
     preset: PresetName = "fast"
     widening: Annotated[float, Field(gt=0, le=16)] | None = None

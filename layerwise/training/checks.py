@@ -11,7 +11,7 @@ from layerwise.compute.stream import IMAGES_PER_TURN, batch_size
 from layerwise.compute.team import Team
 from layerwise.data.dataset import Dataset, Shape
 from layerwise.network.block import BlockSpec
-from layerwise.network.plan import SHORTLIST, Plan
+from layerwise.network.plan import CANDIDATES_PER_FILTER, Plan
 from layerwise.rules.shared.lesson import blocks_book
 from layerwise.rules.shared.rule import find_rule, rule_options, schedule_of, suited
 from layerwise.solving.moments import CHUNK
@@ -39,7 +39,7 @@ def check_plan(plan: Plan, data: Dataset, resources: Resources = ONE_CPU_PROCESS
     blocks_book(plan, len(data.classes), 0)
     fit_format(plan, data, resources)
     needed = memory_needed(plan, data, resources.team)
-    lower = "`shortlist`, " * (plan.shortlist > SHORTLIST) + "--widths or --image-size"
+    lower = "`shortlist`, " * (plan.shortlist > CANDIDATES_PER_FILTER) + "--widths or --image-size"
     spare = resources.spare_after(
         needed, "training this network", f"Lower {lower}, or choose a smaller --preset."
     )
