@@ -133,7 +133,14 @@ def test_an_interval_seems_to_reach_zero_only_if_it_does(low, high, shown):
     [
         (0.8, 0.8, 0.8, 0.8, "saves 50% of their arithmetic."),
         (0.7, 0.7, 0.8, 0.6, "saves 50% of their arithmetic."),
-        (0.8, 0.7, 0.8, 0.8, "with a linear classifier in place of its RBF one (80.0% becomes 70.0%)."),
+        (
+            0.8,
+            0.7,
+            0.8,
+            0.8,
+            "But it does cost accuracy with a linear classifier in place of its RBF one"
+            " (80.0% becomes 70.0%).",
+        ),
         (0.8, 0.7, 0.75, 0.6, "70.0%), and when the blocks are trained by backprop (80.0% becomes 60.0%)."),
         (0.7, 0.7, 0.9, 0.6, "raises accuracy when the blocks are trained by local (80.0% becomes 90.0%)."),
     ],
