@@ -34,6 +34,10 @@ class Estimate(FindingsPart):
         """1 where the whole interval is above zero, −1 where it is below, and otherwise 0."""
         return 0 if self.low is None or self.high is None else (self.low > 0) - (self.high < 0)
 
+    def __neg__(self) -> "Estimate":
+        low, high = (None if end is None else -end for end in (self.high, self.low))
+        return Estimate(value=-self.value, low=low, high=high, level=self.level)
+
     def brief(self) -> str:
         """An accuracy without its interval."""
         return f"{number(self.value)}%"

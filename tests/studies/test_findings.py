@@ -118,6 +118,12 @@ def test_a_clear_change_within_the_margin_is_neither_a_cost_nor_a_gain(garments,
     )
     assert all(made.estimate.side for made in found.claims)
     assert "changes accuracy by less than 10 points" in found.answer and "But" not in found.answer
+    assert f"80.0% becomes {cut:.1%} ({'+' if cut > 0.8 else '−'}3.0 points" in found.answer
+
+
+def test_negating_an_estimate_swaps_its_ends():
+    assert -Estimate(value=2, low=1, high=4, level=0.9) == Estimate(value=-2, low=-4, high=-1, level=0.9)
+    assert -Estimate(value=2) == Estimate(value=-2)
 
 
 @pytest.mark.parametrize(

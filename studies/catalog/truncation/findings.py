@@ -83,7 +83,7 @@ def _answer(cost: Comparison, rule: str) -> str:
         return f"{cutting} costs {number(lost.value)} points of accuracy ({interval}): {change}."
     slight = f"changes accuracy by less than {counted(cost.claim.margin, 'point')}"
     verdict = "raises accuracy" if side else slight if lost.side else "has no clear cost"
-    return f"{cutting} {verdict}: {change} (whole minus cut: {lost.points()})."
+    return f"{cutting} {verdict}: {change} ({(-lost).points()})."
 
 
 def _side_that_matters(cost: Comparison) -> int:
