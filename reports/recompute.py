@@ -99,9 +99,10 @@ def truncation(run):
     if classifiers := record.get("classifier_flops"):
         totals = [cut["flops"] + more for cut, more in zip(record["cuts"], classifiers, strict=True)]
         in_all.append(100 - 100 * totals[names.index(middle)] / totals[-1])
-    sides = [(rule, ""), (rule, cut)]
+    before, after, *lost = run.versus((rule, ""), (rule, cut))
     # A clear loss is given as a cost, and anything else as a change.
-    needed = [*run.versus(*(sides if " in the middle costs " in run.answer else sides[::-1])), saved]
+    sign = 1 if " in the middle costs " in run.answer else -1
+    needed = [before, after, *(sign * points for points in lost), saved]
     if " by less than " in run.answer:
         needed.append(run.settings["margin"])
     if " But it " not in run.answer:
