@@ -83,7 +83,5 @@ def mid_sentence(text: str) -> str:
 
 def gap(estimate: Estimate) -> str:
     """For "A scores … B": how far above or below, with its interval. `estimate` is A minus B, in points."""
-    side = "above" if estimate.value >= 0 else "below"
-    if side == "below" and estimate.low is not None and estimate.high is not None:
-        estimate = estimate.model_copy(update={"low": -estimate.high, "high": -estimate.low})
-    return f"{number(abs(estimate.value))} points ({estimate.interval()}) {side}"
+    side, size = ("above", estimate) if estimate.value >= 0 else ("below", -estimate)
+    return f"{number(size.value)} points ({size.interval()}) {side}"
