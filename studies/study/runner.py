@@ -53,7 +53,7 @@ def run_study(
     def run(workplace: Workplace | None) -> Files:
         if workplace is None:
             while (waiting := team.broadcast(NO_MORE)) is not None:
-                deque(_shared_out(study, waiting, 0, silent), maxlen=0)
+                deque(_shared_out(study, waiting), maxlen=0)
             return {}
         outcomes = _all_outcomes(study, trials, workplace, progress)
         progress("report", len(outcomes), len(outcomes))
@@ -103,7 +103,8 @@ def _all_outcomes(
         # Seed by seed, so that a drift in the machine's speed falls on all arms alike.
         in_turn = sorted(trials, key=lambda trial: trial.seed)
         waiting = study.team.broadcast([trial for trial in in_turn if trial.key not in outcomes])
-        for trial, outcome in _shared_out(study, waiting, len(finished) + len(outcomes), progress):
+        total = len(finished) + len(trials) + sum(map(study.follow_up_count, trials))
+        for trial, outcome in _shared_out(study, waiting, progress, len(finished) + len(outcomes), total):
             if outcome.status != "failed":  # So that the same command tries a failed one again.
                 write_atomically(folder.work / f"{trial.key}.json", outcome.model_dump_json())
             outcomes[trial.key] = outcome
@@ -123,13 +124,13 @@ def _stored(trial: Trial, folder: Folder) -> Outcome | None:
 
 
 def _shared_out(
-    study: Study[Any, Any], waiting: list[Trial], done: int, progress: Progress
+    study: Study[Any, Any], waiting: list[Trial], progress: Progress = silent, done: int = 0, total: int = 0
 ) -> Iterator[tuple[Trial, Outcome]]:
     """The outcomes of the `waiting` trials, in turns of one trial for each worker."""
     team = study.team
     for start in range(0, len(waiting), team.size):
         turn = waiting[start : start + team.size]
-        progress(f"{turn[0].arm}, seed {turn[0].seed}", done + start, done + len(waiting))
+        progress(f"{turn[0].arm}, seed {turn[0].seed}", done + start, total)
         own = [_attempt(study, trial) for trial in turn[team.rank :: team.size]]
         yield from zip(turn, chain.from_iterable(team.gather(own)), strict=True)
 

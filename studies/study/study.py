@@ -138,6 +138,10 @@ class Study(ABC, Generic[SettingsT, RecordT]):
         """Trials that could not be set until this `trial` was done, such as those that use what it chose."""
         return ()
 
+    def follow_up_count(self, trial: Trial) -> int:
+        """How many trials will follow from this one, with their own follow-ups, for progress to count."""
+        return 0
+
     def run(self, trial: Trial) -> RecordT:
         """The record of one `trial`, as plain JSON.
 

@@ -13,13 +13,16 @@ import studies
 from layerwise import Diverged, Plan
 from layerwise.rules.shared.rule import rescheduled, schedule_of
 from studies.analysis.outcomes import Outcomes
+from studies.catalog import find_study
 from studies.catalog.rules.budget import Budget, effort, with_effort
 from studies.catalog.rules.findings import rules_findings
 from studies.catalog.rules.memory import MemoryWatch
 from studies.catalog.rules.search import Search
 from studies.catalog.rules.settings import RulesSettings, arm_of
 from studies.catalog.rules.training import Trained
+from studies.runs.findings import Findings
 from studies.runs.records import Outcome, pack
+from studies.study.runner import run_study
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_rule.py"
 
@@ -145,6 +148,15 @@ def test_the_report_owns_up_to_unequal_budgets():
     assert "obv is behind" in found.answer and "though dfa overran" in found.answer
     assert "unlike machines" in found.limits[0] and "dfa took 9 s for 3" in found.limits[1]
     assert "No other rule" in planted({"obv": (0.6, 0.6)}).answer
+
+
+def test_progress_counts_every_budgets_trials_from_the_start(garments, monkeypatch, tmp_path):
+    kind, totals = find_study("rules"), set()
+    study = kind(kind.full.but(rules=["obv", "dfa"], seeds=2), garments)
+    monkeypatch.setattr(study, "run", lambda trial: {"plan": trial.plans[0].model_dump(mode="json")})
+    monkeypatch.setattr(study, "findings", lambda outcomes: Findings(answer="None."))
+    results = run_study(study, tmp_path, progress=lambda doing, done, total: totals.add(total))
+    assert totals == {len(results.trials)} == {2 * 3 * (1 + 2)}
 
 
 def test_a_plugin_joins_and_the_study_resumes(command, npz, monkeypatch, forget_plugins):

@@ -100,7 +100,7 @@ def test_the_harder_tests_of_a_code_each_get_a_section(command, stripes):
     fewer = {"seeds": 1, "rules": ["random"], "codes": ["random"], "headless_m": []}
     harder = {"code_lengths": [2, 3, 16], "label_noise": [0.5], "middle_losses": [0.3]}
     groups = {"flat": [0, 1, 5], "steep": [2, 3, 4]}
-    command(
+    ran = command(
         *configure("obv-midtargets", **fewer, **harder, superclasses=groups),
         "--data",
         "six.npz",
@@ -108,6 +108,7 @@ def test_the_harder_tests_of_a_code_each_get_a_section(command, stripes):
         "r",
     )
     results = read_results(Path("r"))
+    assert set(re.findall(r"^\[\d+/(\d+)", ran.err, re.MULTILINE)) == {str(len(results.trials))}
     claims = {section.title: len(section.claims) for section in results.findings.sections}
     counts = [
         next(n for title, n in claims.items() if word in title)

@@ -123,6 +123,11 @@ class ObvMidtargets(Study[MidtargetSettings, NetworkRecord]):
         if trial.arm == PLAIN_BACKPROP:
             yield from self.further_arms.middle_losses(trial.seed, Plan.stored(record["plan"]))
 
+    def follow_up_count(self, trial: Trial) -> int:
+        if trial.arm != PLAIN_BACKPROP:
+            return 0
+        return len(list(self.further_arms.middle_losses(trial.seed, trial.plans[0])))
+
     def run(self, trial: Trial) -> NetworkRecord:
         data, settings = self.split(trial.seed), self.settings
         if share := trial.options.get(WRONG_LABELS):

@@ -67,6 +67,12 @@ class Rules(Study[RulesSettings, RaceRecord | TuningRecord]):
             if larger := [each for each in self.settings.budgets if each > budget]:
                 yield _tuning(with_effort(plan, effort(plan) * larger[0] / budget), larger[0])
 
+    def follow_up_count(self, trial: Trial) -> int:
+        if not trial.options["tuning"]:
+            return 0
+        larger = sum(budget > trial.options["budget"] for budget in self.settings.budgets)
+        return (1 + larger) * len(self.seeds) + larger
+
     def run(self, trial: Trial) -> RaceRecord | TuningRecord:
         settings, data, (plan,) = self.settings, self.split(trial.seed), trial.plans
         train = partial(Trained.of, data=data, seed=trial.seed, resources=self.resources)
