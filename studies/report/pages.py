@@ -66,11 +66,9 @@ def _panel_file(figure: str, index: int) -> str:
 
 
 def _effect(claim: Claim) -> str:
-    value = number(claim.estimate.value, claim.digits, signed=True)
-    return (
-        f"{value} {claim.unit}".strip()
-        + f" ({claim.estimate.interval(claim.digits)}; margin {claim.margin:g})"
-    )
+    digits = claim.estimate.places(claim.digits)
+    value = number(claim.estimate.value, digits, signed=True)
+    return f"{value} {claim.unit}".strip() + f" ({claim.estimate.interval(digits)}; margin {claim.margin:g})"
 
 
 def _duration(seconds: float) -> str:

@@ -44,7 +44,13 @@ class Estimate(FindingsPart):
 
     def points(self) -> str:
         """A difference of accuracies, as a sentence gives it in brackets."""
-        return f"{number(self.value, signed=True)} points, {self.interval()}"
+        digits = self.places()
+        return f"{number(self.value, digits, signed=True)} points, {self.interval(digits)}"
+
+    def places(self, digits: int = 1) -> int:
+        """`digits`, or one more where the value would be printed as an end of its own interval."""
+        ends = [end for end in (self.low, self.high) if end is not None and end != self.value]
+        return digits + any(number(end, digits) == number(self.value, digits) for end in ends)
 
     def text(self, digits: int = 1, signed: bool = False) -> str:
         """As a table shows it: the value, then the interval in brackets."""

@@ -135,6 +135,20 @@ def test_an_interval_seems_to_reach_zero_only_if_it_does(low, high, shown):
 
 
 @pytest.mark.parametrize(
+    "value, low, high, shown",
+    [
+        (0.14, 0.06, 0.22, "+0.14 points, 95% interval +0.06 to +0.22"),
+        (-0.03, -0.09, 0.03, "−0.03 points, 95% interval −0.09 to +0.03"),
+        (1.84, 1.21, 2.44, "+1.8 points, 95% interval +1.2 to +2.4"),
+        (100, 97, 100, "+100.0 points, 95% interval +97.0 to +100.0"),
+        (0.14, None, None, "+0.1 points, 95% interval unbounded"),
+    ],
+)
+def test_a_difference_is_not_rounded_onto_an_end_of_its_interval(value, low, high, shown):
+    assert Estimate(value=value, low=low, high=high).points() == shown
+
+
+@pytest.mark.parametrize(
     "ours, linear, local, backprop, ending",
     [
         (0.8, 0.8, 0.8, 0.8, "saves 50% of their arithmetic."),

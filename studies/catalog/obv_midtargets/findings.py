@@ -54,10 +54,7 @@ def midtarget_findings(
     controls = _controls(outcomes, settings)
     return Findings(
         answer=f"{_on_labels(helps, controls.get(SHUFFLED))} {_on_codes(codes)}".strip(),
-        terms=(
-            f"{TERMS} Of the rules without labels, {rival} did best on validation images, and stands for"
-            " them."
-        ),
+        terms=f"{TERMS} Without labels, {rival} did best on validation images, so its score is given.",
         claims=[helps.claim, *(each.claim for each in codes.values())],
         figure=_headline(outcomes, rival, others),
         sections=where_possible(
