@@ -14,6 +14,7 @@ from studies.catalog.loss_spikes.findings import batch_size_claim, cause_claim, 
 from studies.catalog.loss_spikes.settings import SpikeSettings
 from studies.catalog.loss_spikes.spikes import find_spikes
 from studies.catalog.obv_midtargets.further_arms import with_wrong_labels
+from studies.catalog.obv_midtargets.further_findings import superclass_answer
 from studies.catalog.obv_midtargets.superclasses import CIFAR_100, group_numbers, regrouped_at_random
 from studies.catalog.sensitivity.importance import misses, remainder
 from studies.catalog.sensitivity.remedies import remedies_section
@@ -338,6 +339,24 @@ def test_wrong_labels_are_that_share_and_spare_the_test_images(garments):
     noisy = with_wrong_labels(garments, 0.4, seed=0)
     for name, share in {"train": 0.4, "validation": 0.4, "test": 0}.items():
         assert (getattr(noisy, name).labels != getattr(garments, name).labels).double().mean() == share
+
+
+@pytest.mark.parametrize(
+    "plain, control, effect",
+    [
+        (0.7, 0.7, "help"),
+        (0.7, 0.8, "help, but not clearly more than random groups"),
+        (0.8, 0.7, "give no clear gain"),
+        (0.9, 0.7, "do harm"),
+    ],
+)
+def test_superclasses_help_only_if_they_beat_plain_training_and_random_groups(plain, control, effect):
+    outcomes = planted({"ours": scored(0.8), "plain": scored(plain), "control": scored(control)})
+    against = [compare(outcomes, Side("", "ours"), Side("", arm), 0.5) for arm in ("plain", "control")]
+    assert superclass_answer("Here", "none", *against) == (
+        f"Here, superclasses {effect}. The network scores 80.0% with them, {plain:.1%} with none,"
+        f" and {control:.1%} with random groups."
+    )
 
 
 def test_cifar_100_has_twenty_groups_of_five_and_other_data_has_none():

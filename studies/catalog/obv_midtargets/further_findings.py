@@ -3,7 +3,7 @@
 from functools import partial
 
 from layerwise.rules.backprop import BACKPROP
-from studies.analysis.comparisons import Side, compare
+from studies.analysis.comparisons import Comparison, Side, compare
 from studies.analysis.outcomes import AnyOutcomes, MissingArm, Where
 from studies.catalog.obv_midtargets.further_arms import (
     GROUPED,
@@ -110,38 +110,59 @@ def superclass_section(outcomes: AnyOutcomes, arms: FurtherArms, label_free: str
         return Side("superclasses as early targets", arm, where)
 
     whole, middle = "for the whole network", f"at block {arms.middle + 1}"
-    pairs = [
+    forward = [
         (grouped(), Side("the classes as targets throughout", OBV), whole),
         (grouped(), Side("random groups as early targets", RANDOM_GROUPS), whole),
         (grouped(arms.middle), Side(NO_LABELS, label_free, arms.middle), middle),
     ]
     rivals = {
         "no middle loss": PLAIN_BACKPROP,
-        "the classes as middle targets": middle_loss_arm(OBV),
         "random groups as early targets": RANDOM_BACKPROP,
+        "the classes as middle targets": middle_loss_arm(OBV),
     }
     ours = grouped(-1, GROUPED_BACKPROP)
-    pairs += [(ours, Side(name, arm, -1), "under backprop") for name, arm in rivals.items()]
-    claims = _claims(outcomes, arms, pairs)
+    backward = [(ours, Side(name, arm, -1), "under backprop") for name, arm in rivals.items()]
+    found = _comparisons(outcomes, arms, forward + backward)
+    # A gain at one block, or over a middle loss that does harm, is no answer to the title.
+    answers = [
+        superclass_answer(how, plain[1].name, found[plain], found[control])
+        for how, (plain, control, _) in {"With no gradients": forward, "Under backprop": backward}.items()
+        if plain in found and control in found
+    ]
     return Section(
         title="Do targets for an easier problem help the whole problem?",
         text=[
             f"The {len(arms.data.classes)} classes fall into {len(set(arms.groups))} superclasses. Here the"
             f" superclasses are the targets of the first {counted(arms.middle + 1, 'block')}, and the classes"
             " those of the rest. The control has groups of the same sizes, drawn at random. Every score is"
-            " for telling the classes apart."
+            " for telling the classes apart.",
+            *answers,
         ],
-        claims=claims,
+        claims=[each.claim for each in found.values()],
         tables=[depth_table(outcomes, [OBV, GROUPED, RANDOM_GROUPS, label_free])],
     )
 
 
-def _claims(outcomes: AnyOutcomes, arms: FurtherArms, pairs: list[Pair]) -> list[Claim]:
+def superclass_answer(how: str, plain_name: str, plain: Comparison, control: Comparison) -> str:
+    """Superclasses against training without them, which is `plain`, and against random groups."""
+    gain = "help" if control.difference.side > 0 else "help, but not clearly more than random groups"
+    effect = {1: gain, 0: "give no clear gain", -1: "do harm"}[plain.difference.side]
+    return (
+        f"{how}, superclasses {effect}. The network scores {plain.first.brief()} with them,"
+        f" {plain.second.brief()} with {plain_name}, and {control.second.brief()} with random groups."
+    )
+
+
+def _comparisons(outcomes: AnyOutcomes, arms: FurtherArms, pairs: list[Pair]) -> dict[Pair, Comparison]:
     """One family of comparisons, of those `pairs` whose arms finished."""
     if not (present := [pair for pair in pairs if pair[0].arm in outcomes and pair[1].arm in outcomes]):
         raise MissingArm("this section's arms")
     judge = partial(compare, outcomes, margin=arms.settings.margin, family=len(present))
-    return [judge(first, second, when=when).claim for first, second, when in present]
+    return {(first, second, when): judge(first, second, when=when) for first, second, when in present}
+
+
+def _claims(outcomes: AnyOutcomes, arms: FurtherArms, pairs: list[Pair]) -> list[Claim]:
+    return [each.claim for each in _comparisons(outcomes, arms, pairs).values()]
 
 
 def _dots(name: str, outcomes: AnyOutcomes, sides: list[Side], owners: list[str]) -> Figure:
