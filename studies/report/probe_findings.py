@@ -61,6 +61,7 @@ def probe_findings(outcomes: Sequence[Outcome], plan: ProbePlan, classes: Sequen
             f" ({CLASSIFIERS[plan.classifier]}), called a probe, that is fitted to its frozen, pooled"
             f" features. The recommended cut is the earliest within {counted(margin, 'point')} of the best on"
             " validation images; the accuracies shown are on test images, with 95% intervals."
+            + _why_whole(models, main)
         ),
         claims=claims,
         figure=_figure(models, main),
@@ -104,6 +105,17 @@ def _answer(models: Models, main: str, margin: float) -> tuple[str, list[Claim]]
         answer += f" With at most half the arithmetic, the best cut scores {halved.first.brief()}."
         claims.append(halved.claim)
     return answer, claims
+
+
+def _why_whole(models: Models, main: str) -> str:
+    """The scores behind "keep it whole", since on test images an earlier cut may look good enough."""
+    *earlier, whole = (100 * _mean(models, main, "validation_accuracy", n) for n in _deep_cuts(models, main))
+    if not earlier or _recommended(models, main) <= len(earlier):
+        return ""
+    return (
+        f" On validation images, the whole network scored {whole:.1f}% and the best earlier cut"
+        f" {max(earlier):.1f}%."
+    )
 
 
 def _mean(models: Models, model: str, key: Measure, cut: int) -> float:

@@ -1,10 +1,13 @@
 """What reports say of planted outcomes."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 import layerwise
+from probes import ProbePlan
 from studies.analysis.comparisons import Side, compare
 from studies.analysis.outcomes import Outcomes
 from studies.analysis.verdicts import claim
@@ -20,8 +23,10 @@ from studies.catalog.sensitivity.importance import misses, remainder
 from studies.catalog.sensitivity.remedies import remedies_section
 from studies.report.charts import depth_table
 from studies.report.folding import lines
+from studies.report.probe_findings import probe_findings
 from studies.runs.findings import Estimate
 from studies.runs.records import Outcome, pack
+from studies.runs.results import read_results
 from studies.study.damage import DEGRADATIONS
 
 IMAGES = 2000
@@ -120,6 +125,15 @@ def test_a_clear_change_within_the_margin_is_neither_a_cost_nor_a_gain(garments,
     assert all(made.estimate.side for made in found.claims)
     assert "changes accuracy by less than 10 points" in found.answer and "But" not in found.answer
     assert f"80.0% becomes {cut:.1%} ({'+' if cut > 0.8 else '−'}3.0 points" in found.answer
+
+
+def test_keeping_a_network_whole_comes_with_the_validation_scores_that_decided_it():
+    stored = read_results(Path(__file__).parents[1] / "fixtures" / "version1" / "runs" / "probe")
+    found = probe_findings(stored.trials, ProbePlan(), stored.data.classes)
+    assert found.answer.startswith("Keep it whole: the best earlier cut, after S4, scores 100.0%")
+    assert found.terms.endswith("the whole network scored 83.3% and the best earlier cut 77.8%.")
+    stored.trials[0].record["recommended"] = "S4"
+    assert "whole network" not in probe_findings(stored.trials, ProbePlan(), stored.data.classes).terms
 
 
 def test_negating_an_estimate_swaps_its_ends():
