@@ -13,10 +13,6 @@ from studies.runs.results import read_results
 ROOT = Path(__file__).parents[1]
 REPORTS = ROOT / "reports"
 PUBLISHED = sorted(path.parent.name for path in REPORTS.glob("published/*/results.json"))
-# The script checks the figures that answers state today, and the first release's answers state others.
-IN_THE_FIRST_WORDING = {
-    name for name in PUBLISHED if read_results(REPORTS / "published" / name).provenance.date <= "2026-12-26"
-}
 
 
 def files(folder):
@@ -54,7 +50,7 @@ def test_each_report_is_a_whole_run_that_names_its_commit_date_and_settings(name
     assert len({trial.seed for trial in results.trials}) >= 5
 
 
-@pytest.mark.parametrize("name", sorted(set(PUBLISHED) - IN_THE_FIRST_WORDING))
+@pytest.mark.parametrize("name", PUBLISHED)
 def test_a_script_with_none_of_our_code_recomputes_each_answer(mismatches, name):
     assert not mismatches(REPORTS / "published" / name)
 
