@@ -1,8 +1,10 @@
 import os
+import random
 import runpy
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -120,8 +122,11 @@ def forget_plugins():
 
 @pytest.fixture
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    # Below the ports that the system hands out, which another test's workers could take before ours start.
+    for port in random.SystemRandom().sample(range(20_000, 32_768), 20):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    pytest.fail("No port on loopback was free.")
 
 
 @pytest.fixture
