@@ -61,6 +61,14 @@ def test_a_budget_out_of_reach_gives_the_shortest_run():
     assert 30 < Budget(20, 0.1, timed(lambda plan: 30 + effort(plan))).fill(Plan(rule="dfa")).seconds < 30.1
 
 
+@pytest.mark.parametrize("rule", ["patches", "dfa"])
+@pytest.mark.parametrize("fixed, ratio", [(26, 1 / 1.5), (5, 1.5)])
+def test_a_tuned_plan_is_not_resized_past_its_reach_when_a_fixed_cost_sets_the_time(rule, fixed, ratio):
+    tuned = with_effort(Plan(rule=rule), 1)
+    run = Budget(20, 0.1, timed(lambda plan: fixed + effort(plan))).fill(tuned, 3, reach=1.5)
+    assert effort(run.plan) == pytest.approx(ratio, rel=0.01)
+
+
 @pytest.mark.parametrize("rule", ["obv", "local", "softhebb"])
 def test_every_kind_of_rule_gets_as_many_candidates(rule):
     search = Search(Budget(1, 0.1, timed(effort)), lambda run: 0.5, Plan(rule=rule, views=1))

@@ -1,5 +1,6 @@
 """Making a rule take a given time: by its epochs if it learns in steps, and otherwise by its width."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -16,6 +17,8 @@ MOST_RUNS = 5
 # Between runs whose efforts are nearer than this ratio, the slope of the time is mostly noise.
 LEAST_SPAN = 1.5
 MOST_GROWTH, MOST_SHRINKING = 20.0, 8.0
+# Where a fixed cost fills the budget, a slow spell of the machine would shrink a tuned plan to nothing.
+TUNED_REACH = 1.5
 
 
 class Timed(Protocol):
@@ -53,13 +56,17 @@ class Budget(Generic[Run]):
     def allows(self, seconds: float) -> bool:
         return seconds <= (1 + self.tolerance) * self.seconds
 
-    def fill(self, plan: Plan, runs: int = MOST_RUNS) -> Run:
-        """Of at most so many `runs`, the longest that the budget allows, or else the shortest."""
+    def fill(self, plan: Plan, runs: int = MOST_RUNS, reach: float = math.inf) -> Run:
+        """Of at most so many `runs`, the longest that the budget allows, or else the shortest.
+
+        Their efforts stay within the factor `reach` of the plan's.
+        """
+        least, most = effort(plan) / reach, effort(plan) * reach
         times: dict[float, float] = {}
         best = latest = self.train(plan)
         for _ in range(runs - 1):
             times[effort(plan)] = latest.seconds
-            plan = with_effort(plan, _effort_for(self.seconds, times))
+            plan = with_effort(plan, min(max(_effort_for(self.seconds, times), least), most))
             if abs(latest.seconds / self.seconds - 1) <= self.tolerance or effort(plan) in times:
                 break
             try:

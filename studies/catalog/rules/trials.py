@@ -12,7 +12,7 @@ from layerwise.network.plan import Plan
 from layerwise.rules.shared.rule import schedule_of
 from layerwise.training.own_head import with_readouts
 from studies.analysis.outcomes import Outcomes
-from studies.catalog.rules.budget import Budget, effort, with_effort
+from studies.catalog.rules.budget import TUNED_REACH, Budget, effort, with_effort
 from studies.catalog.rules.findings import rules_findings
 from studies.catalog.rules.records import RaceRecord, TuningRecord
 from studies.catalog.rules.search import Search
@@ -83,7 +83,7 @@ class Rules(Study[RulesSettings, RaceRecord | TuningRecord]):
             search = Search(budget, lambda trained: trained.validation_accuracy(data), plan, len(data.train))
             tried = search.run(settings.tries, grows=budget.seconds > settings.budgets[0])
             return {"tried": tried, "plan": stored_plan(search.best), "hardware": machine}
-        trained = budget.fill(plan, 1 + settings.reruns)
+        trained = budget.fill(plan, 1 + settings.reruns, TUNED_REACH)
         common = self.measure(with_readouts(trained.trunk, data, settings.common, self.resources), data)
         return {
             **scored(trained.validation_accuracy(data), trained.score(data.test)),
