@@ -167,6 +167,19 @@ def test_progress_counts_every_budgets_trials_from_the_start(garments, monkeypat
     assert totals == {len(results.trials)} == {2 * 3 * (1 + 2)}
 
 
+def test_a_seed_that_overruns_at_any_effort_stays_near_its_tuned_plan(npz, monkeypatch):
+    train, kind = Trained.of, find_study("rules")
+
+    def slow(plan, *arguments, **named):
+        return replace(train(plan, *arguments, **named), seconds=100 + effort(plan))
+
+    monkeypatch.setattr(Trained, "of", slow)
+    study = kind(kind.quick.but(rules=["dfa"], reruns=2), layerwise.load_data(npz))
+    tuned = with_effort(Plan(rule="dfa", widening=0.1), 1)
+    scored_run = next(study.follow_ups(next(study.trials()), {"plan": tuned.model_dump(mode="json")}))
+    assert effort(Plan.stored(study.run(scored_run)["plan"])) == pytest.approx(1 / 1.5, rel=0.01)
+
+
 def test_a_plugin_joins_and_the_study_resumes(command, npz, monkeypatch, forget_plugins):
     train, calls = Trained.of, []
 
