@@ -95,6 +95,8 @@ def with_readouts(
     trunk: Network, data: Dataset, plan: Plan, resources: Resources = ONE_CPU_PROCESS
 ) -> Network:
     """A network of the `trunk`'s stem and blocks, with readouts of `data` solved afresh as `plan` says."""
+    # A trunk that is on a device must stay there, beside its own head.
+    trunk = trunk.on_cpu()
     network = Network(data.shape, data.classes, plan, data.test.fingerprint, trunk.stem)
     network.seed, network.framing = trunk.seed, data.framing
     network.scale = scale_of(data.train.images, data.scale)
@@ -103,7 +105,7 @@ def with_readouts(
     for block in trunk.blocks:
         network.append(block)
     with resources.full_precision():
-        features = Features(network, data, network.cpu().quick_pass(resources.device), [], resources)
+        features = Features(network, data, network.quick_pass(resources.device), [], resources)
         unstored = Checkpoints(None, "", resources.team)
         solve_readouts(features, plan.readout == "rbf", fit_format(plan, data, resources), unstored)
     return network

@@ -16,6 +16,7 @@ import probes
 from layerwise import Score, fit
 from layerwise.base.seeds import seeded
 from layerwise.rules.shared.rule import find_rule, rescheduled, rule_names, schedule_of
+from studies.catalog import questions
 from studies.catalog.rules.memory import MemoryWatch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -218,13 +219,11 @@ def test_caches_leave_room_on_the_gpu():
     assert GPU.room_on_device(1000) == 1000
 
 
-@pytest.mark.parametrize(
-    "name", ["truncation", "obv-midtargets", "granularity", "sensitivity", "lenet5", "loss-spikes"]
-)
+@pytest.mark.parametrize("name", questions())
 def test_each_study_runs_there(command, name):
-
-    configure = runpy.run_path(Path(__file__).parents[1] / "studies" / "test_studies.py")["configure"]
-    command(*configure(name), "--device", "cuda", "--out", "report")
+    small = runpy.run_path(Path(__file__).parents[1] / "studies" / "test_studies.py")
+    small["SMALL"]["rules"] = {"seeds": 1, "budget": 1, "shares": [1], "tries": 1, "reruns": 0}
+    command(*small["configure"](name), "--device", "cuda", "--out", "report")
     results = json.loads(Path("report/results.json").read_text())
     assert {trial["status"] for trial in results["trials"]} == {"done"}
     assert torch.cuda.get_device_name() in results["provenance"]["hardware"]

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import layerwise
 import probes
 from layerwise.base.seeds import seeded
+from layerwise.training.own_head import with_readouts
 
 aten = torch.ops.aten
 DEVICE = torch.device("meta")
@@ -92,6 +93,16 @@ def test_a_fit_on_a_device_agrees_with_the_cpu(few, tiny, settings, monkeypatch)
         scores = network.scores(few.test.images, resources=ON_DEVICE)["fused"]
     assert aten.convolution.default in accelerator.ran
     torch.testing.assert_close(scores, layerwise.fit(few, plan=plan)(few.test.images[:]), atol=0.02, rtol=0)
+
+
+def test_an_own_head_on_a_device_still_scores_after_its_trunk_was_given_readouts(few, tiny):
+    plan, images = tiny.but(rule="local", widths=(8, 8)), few.test.images
+    with Accelerator():
+        model = layerwise.fit_own_head(few, plan=plan, resources=ON_DEVICE)
+        before = model(images)
+        network = with_readouts(model.trunk, few, plan, ON_DEVICE)
+        assert torch.equal(model(images), before)
+    assert all(each.is_cpu for each in network.state_dict().values())
 
 
 @pytest.mark.parametrize("nodes", [200, 120])
