@@ -1,7 +1,9 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
 TESTED_TORCH := $(shell sed -n 's/^torch==//p' constraints.txt)
+IS_NEW := import sys; sys.exit(sys.version_info < (3, 14))
+IS_USABLE := import pip; $(IS_NEW)
 CPU_INDEX := $(if $(filter cpu,$(TORCH)),--index-url https://download.pytorch.org/whl/cpu)
 
 .PHONY: run test lint bench reports
@@ -29,7 +31,12 @@ lint: .venv/.installed-dev
 
 # Says what it fetches, and takes the tested torch wherever that exists for this machine.
 define install
-	@$(PIP) --version >/dev/null 2>&1 || $(PYTHON) -m venv --clear .venv
+	@$(BIN)/python -c "$(IS_USABLE)" 2>/dev/null || { \
+		$(PYTHON) -c "$(IS_NEW)" 2>/dev/null || { \
+			echo "Layerwise needs Python 3.14, and $(PYTHON) is missing or older. Install it, or name it with PYTHON=PATH."; exit 1; \
+		}; \
+		$(PYTHON) -m venv --clear .venv; \
+	}
 	@echo "Installing Layerwise, torch and their libraries into .venv."
 	@test "$(TORCH)" = cpu || echo "On Linux, torch brings about 3 GB of CUDA libraries. With no GPU, stop and add TORCH=cpu: about 0.2 GB."
 	@pin="--constraint constraints.txt"; \
@@ -40,10 +47,10 @@ define install
 	{ test "$(TORCH)" != cpu || $(PIP) install $$pin $(CPU_INDEX) torch; } && $(PIP) install $(PIP_FLAGS) $$pin --editable "$(1)"
 endef
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.installed: pyproject.toml constraints.txt .python-version
 	$(call install,.)
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml constraints.txt
+.venv/.installed-dev: pyproject.toml constraints.txt .python-version
 	$(call install,.[dev])
 	@touch $@ .venv/.installed

@@ -60,7 +60,7 @@ def logistic_probe(backbone: str, each: int, seed: int, kept: str) -> Run:
 
     def fitted(strength: float, features: np.ndarray, labels: Tensor) -> Any:
         with warnings.catch_warnings(action="ignore"):
-            return make_pipeline(StandardScaler(), LogisticRegression(C=strength, max_iter=500)).fit(
+            return make_pipeline(StandardScaler(), LogisticRegression(alpha=1 / strength, max_iter=500)).fit(
                 features, labels
             )
 

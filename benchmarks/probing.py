@@ -59,7 +59,7 @@ def _ridge(x: list[np.ndarray], y: list[np.ndarray]) -> float:
 def _logistic(x: list[np.ndarray], y: list[np.ndarray]) -> float:
     with warnings.catch_warnings(action="ignore"):
         models = [
-            LogisticRegression(C=1 / (len(y[0]) * each)).fit(x[0], y[0]) for each in PENALTIES["logistic"]
+            LogisticRegression(alpha=len(y[0]) * each).fit(x[0], y[0]) for each in PENALTIES["logistic"]
         ]
     return max(models, key=lambda model: model.score(x[1], y[1])).score(x[2], y[2])
 

@@ -1,6 +1,7 @@
 """Programs and folders from the first release. Its files in `fixtures/version1` are never regenerated."""
 
 import importlib
+import inspect
 import json
 import pickle
 import shutil
@@ -16,7 +17,7 @@ import layerwise
 import probes
 from layerwise.rules.shared.rule import RULES
 from studies.catalog import find_study
-from studies.runs.results import read_results
+from studies.runs.results import Results, read_results
 
 RELEASE = Path(__file__).parent / "fixtures" / "version1"
 NAMES = {module: names for module, *names in map(str.split, (RELEASE / "names.txt").read_text().splitlines())}
@@ -129,3 +130,15 @@ def test_a_fit_that_set_its_own_test_images_aside_keeps_those_splits(runs, comma
     scored = json.loads(command("evaluate", "unsplit-fit", "--data", "unsplit.npz", "--json").out)
     assert json.loads(ran.out) == record and scored["test_accuracy"] == record["test_accuracy"]
     assert (scored["scored"], scored["left_out"]) == (18, 72)
+
+
+def test_signatures_can_be_read_though_they_name_what_is_imported_late():
+    """Python evaluates a bare annotation for `inspect.signature`, so these few must stay in quotes."""
+    members = [
+        each
+        for kind in (layerwise.Network, probes.ProbeResult, Results)
+        for each in vars(kind).values()
+        if inspect.isfunction(each)
+    ]
+    returned = {inspect.signature(each).return_annotation for each in (find_study, *members)}
+    assert {"DataFrame", "dict[str, DataFrame]", "type[Study[Any, Any]]"} <= returned

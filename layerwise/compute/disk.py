@@ -21,7 +21,7 @@ class DiskImages:
     rows: Tensor
 
     @classmethod
-    def of(cls, array: np.ndarray) -> "DiskImages":
+    def of(cls, array: np.ndarray) -> DiskImages:
         return cls(array, torch.arange(len(array)))
 
     def __len__(self) -> int:

@@ -21,7 +21,7 @@ class ByteScale:
     zero: int
 
     @classmethod
-    def spanning(cls, low: float, high: float) -> "ByteScale":
+    def spanning(cls, low: float, high: float) -> ByteScale:
         step = (max(high, 0) - min(low, 0)) / 255 or 1.0
         return cls(step, round(-min(low, 0) / step))
 
@@ -88,7 +88,7 @@ def works() -> bool:
         exact, coarse = (
             ByteConvolution(kernels.to(torch.int8), bias, 1, given, o)(maps) for o in (None, output)
         )
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False
     return torch.equal(exact, expected) and bool(
         (coarse - output.to_bytes(expected).float()).abs().max() <= 1

@@ -24,15 +24,10 @@ def unrounded() -> Iterator[None]:
                 undo.callback(setattr, owner, name, before)
                 setattr(owner, name, value)
 
-        # Since torch 2.9, even reading the older settings fails once the newer ones have been used.
-        if hasattr(torch.backends, "fp32_precision"):
-            # From the top down, so that what merely inherits a setting goes on inheriting it.
-            for owner in (torch.backends, *attrgetter("cudnn", "mkldnn", *OPERATIONS)(torch.backends)):
-                hold(owner, "fp32_precision", "ieee")
-        else:
-            hold(torch.backends.cudnn, "allow_tf32", False)
-            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
+        # Not `allow_tf32`: even reading that fails once `fp32_precision` has been used.
+        # From the top down, so that what merely inherits a setting goes on inheriting it.
+        for owner in (torch.backends, *attrgetter("cudnn", "mkldnn", *OPERATIONS)(torch.backends)):
+            hold(owner, "fp32_precision", "ieee")
         hold(torch.backends.cudnn, "deterministic", True)
         hold(torch.backends.cudnn, "benchmark", False)
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):

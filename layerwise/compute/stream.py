@@ -106,7 +106,7 @@ class Stream:
     def shape(self) -> tuple[int, ...]:
         return tuple(self._run(self.images[:1], 0).shape[1:])
 
-    def first(self, count: int | None) -> "Stream":
+    def first(self, count: int | None) -> Stream:
         """A stratified random sample, since that is the order in which a split holds its images."""
         return replace(self, count=min(self.count, count or self.count))
 
@@ -115,7 +115,7 @@ class Stream:
         return self._run(alter(self.images[rows]), 0)
 
     @torch.no_grad()  # Trainers call this with gradients on, and a kept graph holds every activation.
-    def then(self, step: Step, cache: Cache | None = None) -> "Stream":
+    def then(self, step: Step, cache: Cache | None = None) -> Stream:
         """The stream one step further. If `cache` has room, the step runs now and its output is kept."""
         further, batches = replace(self, steps=(*self.steps, step)), self.batches()
         if cache is None or not batches:

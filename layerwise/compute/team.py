@@ -62,7 +62,7 @@ class Team:
                 distributed.all_gather_object(values, value)
         return values
 
-    def merge(self, statistics: "Mergeable[Value]") -> Value:
+    def merge(self, statistics: Mergeable[Value]) -> Value:
         """The statistics, such as `Moments`, of all the workers' samples. It uses up the ones given."""
         return statistics.merged_over(self)
 

@@ -29,7 +29,7 @@ class Split:
     labels: Tensor
 
     @classmethod
-    def joined(cls, splits: Sequence["Split"], room: int) -> "Split":
+    def joined(cls, splits: Sequence[Split], room: int) -> Split:
         """One after the other. Past `room` bytes, the images are on disk."""
         images = gather((batch for split in splits for batch in in_batches(split.images)), room)
         joined = cls(images, torch.cat([split.labels for split in splits]))
@@ -38,7 +38,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice | Tensor) -> "Split":
+    def __getitem__(self, rows: slice | Tensor) -> Split:
         some = Split(take(self.images, rows), self.labels[rows])
         return some.known_by(self.keys[rows]) if "keys" in vars(self) else some
 
@@ -47,7 +47,7 @@ class Split:
         """(n, 2): hashes of each image's content, as it came and as it is now, which may be resized."""
         return pixel_keys(self.images)[:, None].expand(-1, 2)
 
-    def known_by(self, keys: Tensor) -> "Split":
+    def known_by(self, keys: Tensor) -> Split:
         vars(self)["keys"] = keys
         return self
 
@@ -59,11 +59,11 @@ class Split:
         content.update(self.labels.contiguous().numpy().data)
         return content.hexdigest()[:16]
 
-    def in_memory(self) -> "Split":
+    def in_memory(self) -> Split:
         held = Split(self.images[:], self.labels)
         return held.known_by(self.keys) if "keys" in vars(self) else held
 
-    def shuffled(self, *purpose: object, by_content: bool = False) -> "Split":
+    def shuffled(self, *purpose: object, by_content: bool = False) -> Split:
         return self[self.order(*purpose, by_content=by_content)]
 
     def order(self, *purpose: object, by_content: bool = False) -> Tensor:
@@ -120,7 +120,7 @@ class Dataset:
     scale: Scale | None = None
     framing: Framing | None = None
     by_content: bool = False
-    by_position: Callable[[], "Dataset"] | None = field(default=None, repr=False, compare=False)
+    by_position: Callable[[], Dataset] | None = field(default=None, repr=False, compare=False)
     """Gives the same images as the first release split them. `load_data` sets it, and any change drops it."""
 
     def __post_init__(self) -> None:
@@ -148,7 +148,7 @@ class Dataset:
         """The keys of the images that a fit learns and chooses from."""
         return torch.cat([self.train.keys, self.validation.keys]).unique()
 
-    def as_stored(self, fingerprint: str | None, test_size: int | None = None) -> "Dataset":
+    def as_stored(self, fingerprint: str | None, test_size: int | None = None) -> Dataset:
         """This data with at most `test_size` test images, split as in the stored work of that fingerprint."""
         data = self.with_test_size(test_size)
         if fingerprint and self.by_position and data.fingerprint != fingerprint:
@@ -158,7 +158,7 @@ class Dataset:
 
     def resplit(
         self, seed: int, train_size: int | None = None, validation_size: int | None = None
-    ) -> "Dataset":
+    ) -> Dataset:
         """Draw training and validation images afresh. A validation split given by the user stays one."""
         k, n = len(self.classes), len(self.pool)
         if train_size is not None and train_size < k:
@@ -179,14 +179,14 @@ class Dataset:
             )
         return replace(self, train=self.pool[order[: train_size or room]], validation=validation)
 
-    def capped(self, seed: int, train_size: int | None, validation_size: int | None = None) -> "Dataset":
+    def capped(self, seed: int, train_size: int | None, validation_size: int | None = None) -> Dataset:
         """As `resplit`, but the sizes are upper bounds, so that one setting suits data of any size."""
         if validation_size is not None and self.given_validation is None:
             validation_size = min(validation_size, max(1, len(self.pool) // 4))
         data = self.resplit(seed, None, validation_size)
         return replace(data, train=data.train[: train_size and max(train_size, len(self.classes))])
 
-    def with_test_size(self, size: int | None) -> "Dataset":
+    def with_test_size(self, size: int | None) -> Dataset:
         """At most `size` test images: stratified, and the same ones whatever the seed."""
         if size is None or size >= len(self.test):
             return self

@@ -58,7 +58,7 @@ class ImageOptions:
         height, width = self.size or (max(1, round(height * shrink)), max(1, round(width * shrink)))
         return self.channels or max(channels), height, width
 
-    def settled_for(self, shapes: Sequence[Shape]) -> "ImageOptions":
+    def settled_for(self, shapes: Sequence[Shape]) -> ImageOptions:
         """With the one shape that pictures of these shapes get. Small ones of one size need no framing."""
         channels, height, width = self.shape_for(shapes)
         if self.framing and (self.size or {shape[1:] for shape in shapes} != {(height, width)}):

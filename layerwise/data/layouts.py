@@ -38,10 +38,10 @@ class Tree:
 
     path: Path
     loose: list[Path] = field(default_factory=list)
-    folders: dict[str, "Tree"] = field(default_factory=dict)
+    folders: dict[str, Tree] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, root: Path, images: list[Path]) -> "Tree":
+    def of(cls, root: Path, images: list[Path]) -> Tree:
         top = cls(root)
         for image in images:
             tree = top
@@ -58,7 +58,7 @@ class Tree:
         stores = [tree for name, tree in self.folders.items() if _is_container(name)]
         return sorted(image for tree in stores for image in tree.images()) if stores else self.images()
 
-    def unwrapped(self, keep: Collection[str] = ()) -> "Tree":
+    def unwrapped(self, keep: Collection[str] = ()) -> Tree:
         """Past any folders that only hold one other, as unpacked archives do, but for those in `keep`."""
         if len(self.folders) == 1:
             ((name, inner),) = self.folders.items()

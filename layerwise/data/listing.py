@@ -40,7 +40,7 @@ class Listing:
     shut: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
 
     @classmethod
-    def of(cls, root: Path) -> "Listing":
+    def of(cls, root: Path) -> Listing:
         listing = cls(root)
         listing._walk(root, frozenset())
         listing.files.sort()

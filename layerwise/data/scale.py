@@ -28,7 +28,7 @@ class Scale(Settings):
     def __str__(self) -> str:
         return f"from {self.low:.3g} to {self.high:.5g}"
 
-    def check_takes(self, other: "Scale", name: str) -> list[str]:
+    def check_takes(self, other: Scale, name: str) -> list[str]:
         """Refuse images on the `other` scale if they cannot be brought to this one. Returns any doubts."""
         if self.white and other.white:
             ratio = (other.high / other.white) / (self.high / self.white or 1)

@@ -57,7 +57,7 @@ class RawSplits:
     files: set[Path] = field(default_factory=set)
     paths: dict[str, list[Path]] = field(default_factory=dict)
 
-    def read_from(self, files: Iterable[Path]) -> "RawSplits":
+    def read_from(self, files: Iterable[Path]) -> RawSplits:
         self.files.update(files)
         return self
 

@@ -40,7 +40,7 @@ class HiddenLayer:
         gain: float,
         standardize: bool,
         source: torch.Generator,
-    ) -> "HiddenLayer":
+    ) -> HiddenLayer:
         """A layer scaled to suit these samples."""
         inputs, weights = inputs[weights > 0], weights[weights > 0]
         mean, deviations = centred(inputs, weights)

@@ -72,7 +72,7 @@ class TensorLike:
     dtype: torch.dtype
 
 
-BLOCK_KINDS: dict[str, type["BaseBlock"]] = {}
+BLOCK_KINDS: dict[str, type[BaseBlock]] = {}
 
 
 class BaseBlock(nn.Module):

@@ -23,7 +23,7 @@ class Argument(BaseModel):
     value: JsonValue = None
 
     @classmethod
-    def of(cls, given: Any) -> "Argument":
+    def of(cls, given: Any) -> Argument:
         if isinstance(given, BlockSpec):
             return cls(spec=given)
         if isinstance(given, TensorLike):
@@ -45,7 +45,7 @@ class BlockRecipe(BaseModel):
     named: dict[str, Argument]
 
     @classmethod
-    def of(cls, block: BaseBlock, shape: Shape) -> "BlockRecipe":
+    def of(cls, block: BaseBlock, shape: Shape) -> BlockRecipe:
         """The recipe of a block whose input has this shape, checked to give that very block again."""
         positional, named = block.made_with
         trial = torch.randn(2, *shape, generator=generator("trial input"))

@@ -66,7 +66,7 @@ def export(classifier: Network, path: str | os.PathLike[str]) -> None:
                     node.meta.pop("stack_trace", None)  # It has the paths of the exporting machine.
             is_onnx = path.suffix.lower() == ".onnx"
             files = _onnx(program, attached, path) if is_onnx else {path: _pt2(program, attached)}
-    except (UserError, OSError):
+    except UserError, OSError:
         raise
     except Exception as error:  # A foreign model's code can defeat the exporter in many ways.
         raise UserError(

@@ -36,7 +36,7 @@ class ScratchFolder(os.PathLike[str]):
     def __fspath__(self) -> str:
         return self._path
 
-    def __deepcopy__(self, memo: Any) -> "ScratchFolder":
+    def __deepcopy__(self, memo: Any) -> ScratchFolder:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

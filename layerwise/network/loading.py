@@ -30,7 +30,7 @@ def load(folder: str | os.PathLike[str]) -> Network:
         network.load_state_dict(tensors, assign=True)
     except UserError:
         raise
-    except (RuntimeError, ValueError, TypeError, KeyError):
+    except RuntimeError, ValueError, TypeError, KeyError:
         changed = ", or the plugin that defines its blocks has changed" * bool(manifest.recipes)
         raise damaged(Path(folder, MANIFEST), f"it does not describe {manifest.weights}{changed}") from None
     for block in network.blocks:

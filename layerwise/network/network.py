@@ -200,7 +200,7 @@ class Network(nn.Module):
             and self.byte_ranges
             and ("int8" not in self.fitted_in or (placed is self and int8.works()))
         ):
-            blocks = map(quick_block, placed.blocks, self.fitted_in, self.byte_ranges)
+            blocks = map(quick_block, placed.blocks, self.fitted_in, self.byte_ranges, strict=False)
         return QuickPass(placed.stem, list(blocks), self.mirror)
 
     def kept_features(self) -> KeptFeatures:
@@ -263,7 +263,7 @@ class Network(nn.Module):
         parameters = accumulate(size.parameters for size in sizes.values())
         return dict(zip(sizes, zip(flops, parameters, strict=True), strict=True))
 
-    def table(self) -> "DataFrame":
+    def table(self) -> "DataFrame":  # noqa: UP037
         """One row a cut: its output's `shape`, its `features`, the costs so far, and its accuracy."""
         columns = ["cut", "shape", "features", "flops", "parameters", "validation_accuracy"]
         cuts = zip(self.sizes().items(), self.costs().values(), self.cut_readouts, strict=True)

@@ -27,7 +27,7 @@ class Preset:
     node_directions: int = 1024
     solver_tolerance: float = 0.03
 
-    def widened(self, factor: float) -> "Preset":
+    def widened(self, factor: float) -> Preset:
         sizes = (*self.widths, self.cut_directions, self.node_directions)
         *widths, cut, node = (max(1, round(factor * size)) for size in sizes)
         return replace(self, widths=tuple(widths), cut_directions=cut, node_directions=node)

@@ -46,7 +46,7 @@ class Program(nn.Module):
             self._spent_after[index].append(number)
 
     @classmethod
-    def parsed(cls, text: bytes, weights: list[Tensor]) -> "Program":
+    def parsed(cls, text: bytes, weights: list[Tensor]) -> Program:
         return cls([Step(*step) for step in json.loads(text)], weights)
 
     def text(self) -> bytes:

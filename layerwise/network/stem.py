@@ -39,7 +39,7 @@ class Stem(nn.Module):
         channels, height, width = self.shape
         return BlockSize((channels, height, width), channels * height * width, 0, 0)
 
-    def in_float32(self) -> "Stem":
+    def in_float32(self) -> Stem:
         """Itself, or a copy if it runs in a precision that other runtimes may lack."""
         return self
 
@@ -61,7 +61,7 @@ class Preprocess(Stem):
         self.register_buffer("mean", torch.zeros(shape[0], 1, 1))
 
     @classmethod
-    def centred_on(cls, images: Images) -> "Preprocess":
+    def centred_on(cls, images: Images) -> Preprocess:
         """The stem for these training images (n, channels, height, width)."""
         _, channels, height, width = images.shape
         stem = cls((channels, height, width))

@@ -29,7 +29,7 @@ class System(Protocol):
     def precondition(self, vectors: Tensor) -> Tensor:
         """About A⁻¹ · vectors."""
 
-    def error(self, state: "Iterate") -> float:
+    def error(self, state: Iterate) -> float:
         """The size of the residual, as a share of its size at the start."""
 
 
@@ -46,7 +46,7 @@ class Iterate:
     directions: Tensor
     alignment: Tensor
 
-    def to(self, device: torch.device | str) -> "Iterate":
+    def to(self, device: torch.device | str) -> Iterate:
         return Iterate(*(part.to(device) for part in vars(self).values()))
 
 

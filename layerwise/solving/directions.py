@@ -25,7 +25,7 @@ class Directions:
     axes: Tensor
 
     @classmethod
-    def leading(cls, sample: Tensor, count: int, source: torch.Generator) -> "Directions":
+    def leading(cls, sample: Tensor, count: int, source: torch.Generator) -> Directions:
         """About the leading `count` directions of a `sample` (n, d), and fewer if it has no more."""
         check_finite(sample, "the features")
         # From a real sample first, so that a constant feature becomes exactly zero.
@@ -38,7 +38,7 @@ class Directions:
     def __call__(self, features: Tensor) -> Tensor:
         return product((features - self.mean).div_(self.spread), self.axes)
 
-    def to(self, device: torch.device | str) -> "Directions":
+    def to(self, device: torch.device | str) -> Directions:
         return Directions(*(part.to(device) for part in vars(self).values()))
 
 

@@ -31,7 +31,7 @@ class Nodes:
     gamma: float
 
     @classmethod
-    def at(cls, points: Tensor, gamma: float) -> "Nodes":
+    def at(cls, points: Tensor, gamma: float) -> Nodes:
         step = min(1, CLIP / math.sqrt(points.shape[1])) / LARGEST_WEIGHT
         return cls(
             (points / step).round_().clamp_(-LARGEST_WEIGHT, LARGEST_WEIGHT).to(torch.int8), step, gamma
@@ -40,7 +40,7 @@ class Nodes:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def first(self, count: int) -> "Nodes":
+    def first(self, count: int) -> Nodes:
         return replace(self, codes=self.codes[:count])
 
     def __getitem__(self, index: tuple[slice, slice]) -> Tensor:

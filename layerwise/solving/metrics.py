@@ -17,7 +17,7 @@ class Score:
     top5_accuracy: float
 
     @classmethod
-    def of(cls, scores: Tensor, labels: Tensor) -> "Score":
+    def of(cls, scores: Tensor, labels: Tensor) -> Score:
         k = scores.shape[1]
         in_top5 = (scores.topk(min(5, k)).indices == labels[:, None]).any(1)
         return cls(scores.argmax(1), labels, k, float(in_top5.double().mean()))

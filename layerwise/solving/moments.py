@@ -27,7 +27,7 @@ class Rows:
     weights: Tensor
 
     @classmethod
-    def joined(cls, parts: list["Rows"]) -> "Rows":
+    def joined(cls, parts: list[Rows]) -> Rows:
         if len(parts) == 1:
             return parts[0]
         return cls(
@@ -51,7 +51,7 @@ class Sums:
     dtype: torch.dtype
 
     @classmethod
-    def empty(cls, d: int, k: int, dtype: torch.dtype) -> "Sums":
+    def empty(cls, d: int, k: int, dtype: torch.dtype) -> Sums:
         zeros = partial(torch.zeros, dtype=torch.float64)
         return cls(0.0, zeros(d), zeros(k), zeros(d, d), zeros(d, k), dtype)
 
@@ -65,7 +65,7 @@ class Sums:
             self.cross += product(columns, targets.T).cpu()
         self._join(float(rows.weights.sum()), feature_mean, target_mean)
 
-    def absorb(self, other: "Sums") -> None:
+    def absorb(self, other: Sums) -> None:
         self.lower += other.lower
         self.cross += other.cross
         self._join(other.count, other.feature_mean, other.target_mean)
@@ -111,7 +111,7 @@ class Moments:
         self._sums: Sums | None = None
 
     @classmethod
-    def summed(cls, name: str, samples: int, sums: Sums) -> "Moments":
+    def summed(cls, name: str, samples: int, sums: Sums) -> Moments:
         moments = cls(name)
         moments.samples, moments._sums = samples, sums
         return moments
@@ -138,7 +138,7 @@ class Moments:
             self._hold(Rows(*(part[start : start + CHUNK].clone() for part in (features, targets, weights))))
         return self
 
-    def merge(self, other: "Moments") -> Self:
+    def merge(self, other: Moments) -> Self:
         """Add the samples that `other` has seen, exactly as if they had come here."""
         self._check_sizes(other._sizes)
         held = list(other._held)
@@ -150,7 +150,7 @@ class Moments:
             self._hold(rows)
         return self
 
-    def merged_over(self, team: Team) -> "Moments":
+    def merged_over(self, team: Team) -> Moments:
         """The moments of all the workers' samples. These ones are used up."""
         if team.size == 1:
             return self
@@ -166,7 +166,7 @@ class Moments:
         team.sum(whole.cross)
         return Moments.summed(self.name, sum(samples), whole)
 
-    def select(self, columns: Tensor | slice) -> "Moments":
+    def select(self, columns: Tensor | slice) -> Moments:
         """The moments of some of the features, with no new pass over the data."""
         if (rows := self.rows()) is not None:
             return Moments(self.name).update(rows.features[:, columns], rows.targets, rows.weights)

@@ -72,7 +72,7 @@ class Cholesky:
     Raises `torch.linalg.LinAlgError` where rounding leaves the matrix indefinite.
     """
 
-    def __init__(self, lower: "Tensor | Columns", scale: Tensor, penalty: float, dtype: torch.dtype) -> None:
+    def __init__(self, lower: Tensor | Columns, scale: Tensor, penalty: float, dtype: torch.dtype) -> None:
         self.panels: dict[int, Tensor] = {}
         for start in range(0, len(lower), PANEL):
             columns = slice(start, start + PANEL)

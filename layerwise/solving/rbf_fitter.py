@@ -93,7 +93,7 @@ class RbfFitter(Fitter[RbfReadout]):
             yield [self._solved(problem, penalty) for penalty in self.penalties]
 
     def choose(self, *validations: Validation) -> list[RbfReadout]:
-        return list(map(self.beside, self.linear.choose(*validations), validations))
+        return list(map(self.beside, self.linear.choose(*validations), validations, strict=True))
 
     def beside(self, linear: Readout, validation: Validation) -> RbfReadout:
         """As `choose`, where the linear readout of the same part is known already."""
@@ -109,7 +109,7 @@ class RbfFitter(Fitter[RbfReadout]):
             penalties = [self.resources.team.broadcast(best)]
         return validation.pick([self._solved(problem, penalty) for penalty in penalties])
 
-    def _problem(self, part: Part, linear: Readout) -> "_Problem":
+    def _problem(self, part: Part, linear: Readout) -> _Problem:
         moments, team = self.linear.moments.select(part.features), self.resources.team
         covariance = moments.covariance().float()
         projection = (
@@ -134,7 +134,7 @@ class RbfFitter(Fitter[RbfReadout]):
             linear, projection, nodes, own.targets, own.weights, intercept, None if every_sample else coded
         )
 
-    def _solved(self, problem: "_Problem", penalty: float) -> RbfReadout:
+    def _solved(self, problem: _Problem, penalty: float) -> RbfReadout:
         if problem.is_direct:
             return problem.solved_on_first(len(problem.nodes), penalty)
         self.progress("nodes", 0, 100)

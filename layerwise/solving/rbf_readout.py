@@ -48,7 +48,7 @@ class RbfReadout(Readout):
         self.register_buffer("node_penalty", torch.tensor(penalty, dtype=torch.float64))
 
     @classmethod
-    def blank_with(cls, d: int, k: int, m: int, directions: int) -> "RbfReadout":
+    def blank_with(cls, d: int, k: int, m: int, directions: int) -> RbfReadout:
         """A readout of m nodes to load stored values into."""
         nodes = Nodes(torch.zeros(m, directions, dtype=torch.int8), 1.0, 1.0)
         return cls(

@@ -37,14 +37,14 @@ class Readout(BaseReadout):
         self.register_choices(penalty, weight.dtype)
 
     @classmethod
-    def blank(cls, d: int, k: int) -> "Readout":
+    def blank(cls, d: int, k: int) -> Readout:
         """A readout of the right shape to load stored values into."""
         return Readout(torch.zeros(d, k), torch.zeros(d), torch.zeros(k), 0.0)
 
     def forward(self, features: Tensor) -> Tensor:
         return (features.to(self.weight.dtype) - self.centre) @ self.weight + self.intercept
 
-    def outputs(self, columns: slice = slice(None)) -> "Readout":
+    def outputs(self, columns: slice = slice(None)) -> Readout:
         """A float32 readout of some of the targets, or of them all."""
         parts = self.weight[:, columns], self.centre, self.intercept[columns]
         weight, centre, intercept = (part.float() for part in parts)

@@ -24,7 +24,7 @@ class Activations:
     quick: tuple[QuickBlock, ...] = ()
     keeps_features: bool = True
 
-    def through(self, block: BaseBlock) -> "Activations":
+    def through(self, block: BaseBlock) -> Activations:
         quick, is_last = self._stand_in(block), self.blocks_to_come == 1
         lowered = quick.format != "float32"
         # Half precision doubles what the cache holds, and applies whether or not there is room.

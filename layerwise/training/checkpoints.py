@@ -53,7 +53,7 @@ class Checkpoints:
             return _unpacked(tensors, spec)
         except UserError:
             raise
-        except (KeyError, RuntimeError, ValueError, TypeError):
+        except KeyError, RuntimeError, ValueError, TypeError:
             raise damaged(self._path(name) or Path(name), "it does not hold this rule's block") from None
 
     def store_block(self, depth: int, block: BaseBlock, shape: Shape) -> BaseBlock:

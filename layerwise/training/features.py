@@ -66,7 +66,7 @@ class Features:
             network.mirror = self._mirror_helps() if plan.mirror is None else plan.mirror
         self.quick = replace(self.quick, mirror=network.mirror)
 
-    def with_validation(self) -> "Features":
+    def with_validation(self) -> Features:
         """For solving again, on the training and validation images together."""
         both = Split.joined([self.data.train, self.data.validation], room_for_images(self.resources.memory))
         return replace(self, data=replace(self.data, train=both), is_refit=True)

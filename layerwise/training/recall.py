@@ -51,7 +51,7 @@ class Recall:
     @classmethod
     def of(
         cls, network: Network, resources: Resources, progress: Progress = silent, as_fitted: bool = False
-    ) -> "Recall":
+    ) -> Recall:
         """It goes on keeping features if the network has kept any."""
         has_any = resources.team.broadcast(bool(network.feature_folders) and len(network.kept_features()) > 0)
         return cls(

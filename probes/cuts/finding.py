@@ -36,7 +36,7 @@ class Cut:
     choices: Choices = field(default_factory=dict, compare=False)
     """Where its axes could not be told apart, the layouts that it could have. `layout` is the usual one."""
 
-    def with_channels(self, axis: ChannelAxis | None) -> "Cut":
+    def with_channels(self, axis: ChannelAxis | None) -> Cut:
         """Itself, with any doubt about its axes settled by the user."""
         if not self.choices:
             return self

@@ -107,7 +107,7 @@ def _recorded(function: Callable[[Tensor], Tensor], images: Tensor) -> _Recorder
 def _for_any_batch(two: Any, three: Any) -> Any:
     """From what was recorded on two images and on three. A size that differs is taken to grow in step."""
     if isinstance(two, list | tuple) and isinstance(three, list | tuple) and len(two) == len(three):
-        return list(map(_for_any_batch, two, three))
+        return list(map(_for_any_batch, two, three, strict=True))
     if two == three:
         return two
     if type(two) is type(three) is int:

@@ -62,7 +62,7 @@ class Subject:
         recipe: Recipe | None = None,
         trained_only: bool = True,
         resources: Resources = ONE_CPU_PROCESS,
-    ) -> "Subject":
+    ) -> Subject:
         """Checks `model` on three of the `images`, which have had any `framing` already.
 
         A stored `recipe` takes the place of the one that the model declares.

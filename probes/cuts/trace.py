@@ -24,7 +24,7 @@ class Call:
     """One call of one module. `flops` is for the whole batch, from the input to this call's end."""
 
     site: Site
-    parent: "Call | None"
+    parent: Call | None
     flops_before: int
     flops: int = 0
     used: frozenset[str] = frozenset()

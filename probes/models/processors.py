@@ -32,7 +32,7 @@ class Processor:
     channels: int
 
     @classmethod
-    def of(cls, model: nn.Module) -> "Processor | None":
+    def of(cls, model: nn.Module) -> Processor | None:
         config: Any = model.config
         if not (source := getattr(model, SOURCE, config.name_or_path)):
             return None
@@ -44,7 +44,7 @@ class Processor:
                     use_fast=False,
                     trust_remote_code=False,
                 )
-            except (OSError, ValueError, ImportError):
+            except OSError, ValueError, ImportError:
                 return None
         return cls(inner, getattr(config, "num_channels", 3))
 

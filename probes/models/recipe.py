@@ -27,6 +27,6 @@ class Recipe(Settings):
             return None
         return Framing(resize=self.resize, crop=self.crop, mode=self.mode, round_margin=self.round_margin)
 
-    def after(self, done: Framing | None) -> "Recipe":
+    def after(self, done: Framing | None) -> Recipe:
         """What is left to do to images that were framed as they were decoded."""
         return self.but(resize=None, crop=None) if done and done == self.framing else self

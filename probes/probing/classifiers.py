@@ -58,7 +58,7 @@ def neighbours(features: Tensor, targets: Tensor, weights: Tensor) -> list[Neigh
 def logistic(features: Tensor, targets: Tensor, weights: Tensor, penalties: Sequence[float]) -> list[Readout]:
     """Minimises mean cross-entropy + λ|W|²/2 on standardised features by L-BFGS, for each λ.
 
-    That is scikit-learn's `LogisticRegression` with C = 1/(nλ).
+    That is scikit-learn's `LogisticRegression` with `alpha` = nλ.
     """
     centre, spread = features.mean(0), features.std(0, correction=0)
     scale = torch.where(spread > 1e-6 * centre.abs() + 1e-12, 1 / spread, 0)

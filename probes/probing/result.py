@@ -73,7 +73,7 @@ class ProbeResult:
             f" {cut.test_accuracy:.1%} on test images>"
         )
 
-    def table(self) -> "DataFrame":
+    def table(self) -> "DataFrame":  # noqa: UP037
         """One row a cut, with the single values of a `ProbedCut`."""
         columns = [each.name for each in fields(ProbedCut) if each.repr]
         rows = ([getattr(cut, name) for name in columns] for cut in self.cuts)

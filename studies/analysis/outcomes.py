@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Generic, Literal, TypeAlias, overload
+from typing import Any, Generic, Literal, TypeVar, overload
 
 import numpy as np
-from typing_extensions import TypeVar
 
 from studies.analysis.intervals import paired_points, percent_right
 from studies.runs.findings import Estimate, Series
@@ -14,11 +13,11 @@ from studies.runs.records import Outcome, Record, unpack
 RecordT = TypeVar("RecordT", bound=Mapping[str, Any], default=Record, covariant=True)
 KindT = TypeVar("KindT", bound=Mapping[str, Any])
 Built = TypeVar("Built")
-Cut: TypeAlias = str | int | None
+Cut = str | int | None
 """A cut's name, or its index among the record's `cuts`. None is the record itself: the fused readout."""
-Where: TypeAlias = Cut | Callable[[RecordT], np.ndarray]
+Where = Cut | Callable[[RecordT], np.ndarray]
 """Which answers to score: those at a cut, or those (n) that a function reads from the record."""
-SharedKey: TypeAlias = Literal[
+SharedKey = Literal[
     "validation_accuracy", "test_accuracy", "balanced_accuracy", "flops", "parameters", "features", "penalty"
 ]
 """The numbers that every cut's record has."""
@@ -60,7 +59,7 @@ class Outcomes(Generic[RecordT]):
     def __getitem__(self, arm: str) -> list[RecordT]:
         return list(self.by_seed(arm).values())
 
-    def of_kind(self, kind: type[KindT]) -> "Outcomes[KindT]":
+    def of_kind(self, kind: type[KindT]) -> Outcomes[KindT]:
         """Only the records with every key that the TypedDict `kind` requires, where arms differ in kind."""
         required = vars(kind)["__required_keys__"]
         return Outcomes([outcome for outcome in self._done if required <= outcome.record.keys()])
@@ -77,7 +76,7 @@ class Outcomes(Generic[RecordT]):
             raise MissingArm(", ".join(arms))
         return present
 
-    def on_shared_seeds(self, arms: Sequence[str]) -> "Outcomes[RecordT]":
+    def on_shared_seeds(self, arms: Sequence[str]) -> Outcomes[RecordT]:
         """Only the seeds that all of these `arms` finished, so that their numbers can be subtracted.
 
         Arms with no finished trial are passed over. If the others share no seed, nothing is left out.
@@ -85,7 +84,7 @@ class Outcomes(Generic[RecordT]):
         seeds = set.intersection(*(set(self._arms[arm]) for arm in self.finished(arms)))
         return Outcomes([outcome for outcome in self._done if outcome.seed in seeds]) if seeds else self
 
-    def paired(self, first: str, second: str) -> "Outcomes[RecordT]":
+    def paired(self, first: str, second: str) -> Outcomes[RecordT]:
         """Only the seeds that both arms finished, in one order. There must be one."""
         self.pairs(first, second)
         shared = self.on_shared_seeds([first, second])
@@ -103,7 +102,7 @@ class Outcomes(Generic[RecordT]):
     @overload
     def mean(self, arm: str, key: Callable[[RecordT], float]) -> float: ...
     @overload
-    def mean(self: "Outcomes[Record]", arm: str, key: str, cut: Cut = None) -> float: ...
+    def mean(self: Outcomes[Record], arm: str, key: str, cut: Cut = None) -> float: ...
     def mean(self, arm: str, key: str | Callable[[RecordT], float], cut: Cut = None) -> float:
         """The mean over an `arm`'s seeds of the number under `key`, in the record itself or in its `cut`.
 
@@ -147,7 +146,7 @@ class Outcomes(Generic[RecordT]):
         return [self.accuracy(arm, name) for name in self.cut_names(arm)]
 
 
-AnyOutcomes: TypeAlias = Outcomes[Mapping[str, Any]]
+AnyOutcomes = Outcomes[Mapping[str, Any]]
 """The outcomes of any study, whatever its type of record."""
 
 

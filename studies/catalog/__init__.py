@@ -23,7 +23,7 @@ def load() -> None:
         importlib.import_module(f"{__name__}.{module}")
 
 
-def find_study(name: str) -> "type[Study[Any, Any]]":
+def find_study(name: str) -> "type[Study[Any, Any]]":  # noqa: UP037
     """The study of this name, whether it is built in or a plugin has registered it."""
     # Both import torch, which `--help` must not wait for.
     from layerwise.base.errors import unknown_name

@@ -70,7 +70,7 @@ def draw(panel: Panel, file_format: str = "svg", scale: float = 1.0) -> bytes:
                 _picture(figure, axes, panel)
         if panel.title:
             figure.suptitle(textwrap.fill(panel.title, 56), fontweight="bold")
-        figure.set_size_inches(scale * figure.get_size_inches())
+        figure.set_size_inches(*(scale * figure.get_size_inches()))
         content = io.BytesIO()
         figure.savefig(content, format=file_format, metadata=UNDATED.get(file_format))
         return content.getvalue()

@@ -23,7 +23,7 @@ def current_commit(root: Path = ROOT) -> str | None:
             return None
         commit = _git(root, "rev-parse", "--verify", "HEAD")
         return commit + DIRTY * bool(_git(root, "status", "--porcelain", "-unormal", "--", *CODE))
-    except (OSError, ValueError, subprocess.SubprocessError):
+    except OSError, ValueError, subprocess.SubprocessError:
         return None
 
 

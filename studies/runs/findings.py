@@ -34,7 +34,7 @@ class Estimate(FindingsPart):
         """1 where the whole interval is above zero, −1 where it is below, and otherwise 0."""
         return 0 if self.low is None or self.high is None else (self.low > 0) - (self.high < 0)
 
-    def __neg__(self) -> "Estimate":
+    def __neg__(self) -> Estimate:
         low, high = (None if end is None else -end for end in (self.high, self.low))
         return Estimate(value=-self.value, low=low, high=high, level=self.level)
 
@@ -187,7 +187,7 @@ class Picture(FindingsPart):
     png: str
 
     @classmethod
-    def of(cls, title: str, tiles: Tensor) -> "Picture":
+    def of(cls, title: str, tiles: Tensor) -> Picture:
         """A sheet of tiles (rows, columns, channels, height, width) with values from 0 to 1."""
         rows, columns, channels, height, width = tiles.shape
         sheet = tiles.new_ones(rows, height + 1, columns, width + 1, 3)

@@ -36,7 +36,7 @@ class DataSummary(BaseModel):
     notes: list[str]
 
     @classmethod
-    def of(cls, data: Dataset) -> "DataSummary":
+    def of(cls, data: Dataset) -> DataSummary:
         return cls(
             name=data.name,
             classes=list(data.classes),
@@ -79,7 +79,7 @@ class Provenance(BaseModel):
     """Layerwise's own, where it ran from a git checkout."""
 
     @classmethod
-    def here(cls, command: str, seconds: float, device: torch.device | None = None) -> "Provenance":
+    def here(cls, command: str, seconds: float, device: torch.device | None = None) -> Provenance:
         """For a `command` that has just taken this many `seconds` on this machine."""
         versions = {name: version(name) for name in ("layerwise", "torch", "numpy", "scipy")}
         versions |= {"method": str(METHOD_VERSION), "python": platform.python_version()}
@@ -128,18 +128,18 @@ class Results(BaseModel):
     def answer(self) -> str:
         return self.findings.answer
 
-    def table(self) -> "DataFrame":
+    def table(self) -> "DataFrame":  # noqa: UP037
         """One row a trial, with the columns of `trials.csv`. Accuracies run from 0 to 1."""
         return data_frame(trial_rows(self.trials))
 
-    def claims(self) -> "DataFrame":
+    def claims(self) -> "DataFrame":  # noqa: UP037
         """One row a claim: its `finding`, `verdict` and `value`, and the `low` and `high` ends of that."""
         claims = self.findings.all_claims()
         return data_frame(
             c.model_dump(exclude={"estimate", "digits", "stands_alone"}) | dict(c.estimate) for c in claims
         )
 
-    def tables(self) -> "dict[str, DataFrame]":
+    def tables(self) -> "dict[str, DataFrame]":  # noqa: UP037
         """The report's own tables, as text, by their number in `--paper` and their caption."""
         numbered = enumerate(self.findings.all_tables(), 1)
         return {f"{n}. {table.caption}": data_frame(table.rows, table.columns) for n, table in numbered}

@@ -34,7 +34,7 @@ class Tracker:
         if self.mode != "disabled":
             self._check()
 
-    def group(self, name: str, data: str, folder: Folder) -> "Group":
+    def group(self, name: str, data: str, folder: Folder) -> Group:
         return Group(self, f"{name}-{data}-{folder.work.name[-6:]}", folder, name == "fit")
 
     def _check(self) -> None:

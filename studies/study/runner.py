@@ -119,7 +119,7 @@ def _all_outcomes(
 def _stored(trial: Trial, folder: Folder) -> Outcome | None:
     try:
         return Outcome.model_validate_json((folder.work / f"{trial.key}.json").read_bytes())
-    except (FileNotFoundError, ValueError):  # A damaged trial is simply run again.
+    except FileNotFoundError, ValueError:  # A damaged trial is simply run again.
         return None
 
 

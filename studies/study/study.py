@@ -5,10 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, product
-from typing import Annotated, Any, ClassVar, Generic, cast
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
-from typing_extensions import TypeVar
 
 from layerwise.base.errors import unknown_name
 from layerwise.base.seeds import digest

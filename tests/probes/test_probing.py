@@ -16,7 +16,7 @@ from layerwise import Split
 PEERS = {
     "ridge": lambda penalty, n: make_pipeline(StandardScaler(), RidgeClassifier(n * penalty)),
     "logistic": lambda penalty, n: make_pipeline(
-        StandardScaler(), LogisticRegression(C=1 / (n * penalty), max_iter=2000)
+        StandardScaler(), LogisticRegression(alpha=n * penalty, max_iter=2000)
     ),
     "knn": lambda count, n: KNeighborsClassifier(
         int(count), metric="cosine", weights=lambda d: np.exp(-d / 0.07)

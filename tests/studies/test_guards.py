@@ -164,29 +164,41 @@ def test_torchrun_s_workers_share_the_cores_unless_the_user_has_set_the_threads(
 PYTHON = """#!/bin/sh
 case "$*" in
   *"-m venv"*) rm -rf .venv; mkdir -p .venv/bin; cp "$0" .venv/bin/python; touch .venv/has-pip;;
-  *"pip --version"*) test -e .venv/has-pip;;
+  *"import pip"*) test -e .venv/has-pip;;
   *"index versions"*) echo "Available versions: $OFFERED";;
   *install*) test -e .venv/has-pip && echo "$*" >> log;;
 esac
 """
 
 
-@pytest.mark.parametrize(
-    "offered, is_pinned", [("2.14.0, 2.13.0", True), ("2.13.0+cpu", True), ("2.11.0", False)]
-)
-def test_make_mends_a_failed_venv_says_what_it_fetches_and_takes_a_torch_that_exists(offered, is_pinned):
+TESTED_TORCH = (ROOT / "constraints.txt").read_text().strip().removeprefix("torch==")
+
+
+def make_install(python, offered=TESTED_TORCH):
     Path(".venv/bin").mkdir(parents=True)
     for path in (Path("python"), Path(".venv/bin/python")):
         path.write_text(PYTHON)
         path.chmod(0o755)
-    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt", ".python-version"):
         Path(name).write_bytes((ROOT / name).read_bytes())
-    ran = subprocess.run(
-        ["make", "PYTHON=./python", ".venv/.installed"],
+    return subprocess.run(
+        ["make", f"PYTHON={python}", ".venv/.installed"],
         env=os.environ | {"OFFERED": offered},
         capture_output=True,
         text=True,
     )
+
+
+def test_make_names_the_python_that_it_needs_and_leaves_the_old_venv():
+    ran = make_install("./absent")
+    assert ran.returncode and "needs Python 3.14" in ran.stdout and Path(".venv/bin/python").exists()
+
+
+@pytest.mark.parametrize(
+    "offered, is_pinned", [(f"9.0.0, {TESTED_TORCH}", True), (f"{TESTED_TORCH}+cpu", True), ("2.11.0", False)]
+)
+def test_make_mends_a_failed_venv_says_what_it_fetches_and_takes_a_torch_that_exists(offered, is_pinned):
+    ran = make_install("./python", offered)
     assert ran.returncode == 0 and "TORCH=cpu" in ran.stdout, ran.stderr
     assert ("constraints.txt" in Path("log").read_text()) == is_pinned
 

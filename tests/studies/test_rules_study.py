@@ -198,6 +198,7 @@ def test_a_plugin_joins_and_the_study_resumes(command, npz, monkeypatch, forget_
     assert set(trials["options.rule"]) > {"obv", "dfa"} and len(trials) == 3 * 2 * 2
     assert ((trials.training_seconds / trials["options.budget"] - 1).abs() <= 0.25).all()
     assert (trials["common.test_accuracy"] > 0.8).all() and (trials.flops > 0).all()
+    assert all(t.record["hardware"].endswith(f"torch {torch.__version__}") for t in results.trials)
     assert "test_accuracy" not in json.dumps([t.record for t in results.trials if t.options["tuning"]])
     # The last round takes every rule at one seed before any at the next, so a slow spell favours none.
     assert {rule for seed, rule in takewhile(lambda call: call[0] == 1, calls[::-1])} == set(

@@ -58,7 +58,7 @@ class Lesson:
         """Within it, torch's own layers start from such numbers too."""
         return seeded(self.seed, self.depth, purpose)
 
-    def of_superclasses(self) -> "Lesson":
+    def of_superclasses(self) -> Lesson:
         """This lesson with the plan's `superclasses`, if it has any, in place of the classes."""
         if not self.plan.superclasses:
             return self

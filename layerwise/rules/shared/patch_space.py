@@ -63,7 +63,7 @@ class PatchSpace:
     covariance: Tensor
 
     @classmethod
-    def of(cls, spec: BlockSpec, lesson: Lesson) -> "PatchSpace":
+    def of(cls, spec: BlockSpec, lesson: Lesson) -> PatchSpace:
         """From a sample of the lesson's patches: `mean` is (patch size), and `covariance` its square."""
         moments = Moments(f"the input of block{lesson.depth + 1}")
         for _, patches in sample_patches(spec, lesson, COVARIANCE_PATCHES):

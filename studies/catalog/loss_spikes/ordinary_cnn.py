@@ -43,7 +43,7 @@ class OrdinaryCNN(nn.Sequential):
         return float(F.cross_entropy(self.scores(split.images[:]), split.labels))
 
     @torch.no_grad()
-    def with_fresh_statistics(self, images: Tensor) -> "OrdinaryCNN":
+    def with_fresh_statistics(self, images: Tensor) -> OrdinaryCNN:
         """A copy whose BatchNorm statistics are those of these images under the present weights."""
         fresh = copy.deepcopy(self).train()
         for module in fresh.modules():

@@ -48,7 +48,7 @@ def lay_out_code_arms(settings: MidtargetSettings, data: Dataset) -> list[CodeAr
         twins = (
             arm.name
             for arm in arms
-            if arm.learner == learner and all(map(same, books[arm.name], books[name]))
+            if arm.learner == learner and all(map(same, books[arm.name], books[name], strict=True))
         )
         rule = {"rule": "local", "head": False} if learner == HEADLESS else {"rule": learner}
         arms.append(CodeArm(name, learner, words, {**rule, "code": code, "m": m}, next(twins, None)))

@@ -29,7 +29,7 @@ class Trained:
     resources: Resources
 
     @classmethod
-    def of(cls, plan: Plan, data: Dataset, seed: int, resources: Resources) -> "Trained":
+    def of(cls, plan: Plan, data: Dataset, seed: int, resources: Resources) -> Trained:
         model: Network | OwnHeadModel
         with MemoryWatch(resources.device) as memory:
             started = time.perf_counter()

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
+
 from layerwise.base.errors import Diverged, UserError
 from layerwise.data import Dataset
 from layerwise.network.plan import Plan
@@ -77,7 +79,8 @@ class Rules(Study[RulesSettings, RaceRecord | TuningRecord]):
         settings, data, (plan,) = self.settings, self.split(trial.seed), trial.plans
         train = partial(Trained.of, data=data, seed=trial.seed, resources=self.resources)
         budget = Budget(trial.options["budget"], settings.tolerance, train)
-        machine = hardware(self.resources.device)
+        # Another build of torch runs at another speed, as another machine would.
+        machine = f"{hardware(self.resources.device)}, torch {torch.__version__}"
         self._warm_up(plan, data)
         if trial.options["tuning"]:
             search = Search(budget, lambda trained: trained.validation_accuracy(data), plan, len(data.train))
